@@ -1,0 +1,1 @@
+"""Compile a neural network once, and run it at any valid shape."""

@@ -1,0 +1,1 @@
+"""Operators that front ends share, so that their mathematics is written once."""

@@ -1,0 +1,268 @@
+"""The representation of an extent: an interned polynomial over symbols and atoms."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+import weakref
+from collections.abc import Callable, Iterable
+from typing import Any, SupportsIndex, TypeAlias
+
+MAX_EXTENT = 2**31 - 1
+INT64_MIN, INT64_MAX = -(2**63), 2**63 - 1
+
+Interval: TypeAlias = tuple[int, int]
+
+
+class Atom:
+    """A factor that polynomial arithmetic cannot open, such as `a // b` or `min(a, b)`. Built by `algebra`."""
+
+    __slots__ = ("__weakref__", "args", "hi", "key", "lo", "op", "size", "symbols")
+
+    def __init__(self, op: str, args: tuple[Dim, ...], lo: int, hi: int) -> None:
+        self.op, self.args, self.lo, self.hi = op, args, lo, hi
+        self.key: tuple[Any, ...] = (1, op, tuple(arg.key for arg in args))
+        self.size: int = 1 + sum(arg.size for arg in args)
+        self.symbols: frozenset[Symbol] = frozenset().union(*(arg.symbols for arg in args))
+
+    @property
+    def dim(self) -> Dim:
+        return polynomial({(self,): 1})
+
+
+class Symbol(Atom):
+    """An unknown integer in `[lo, hi]`. Two symbols are the same only if they are one object.
+
+    `meaning` tells a user where it comes from. `from_data` marks one that tensor values decide, and `at_most` bounds
+    such a symbol by earlier ones.
+    """
+
+    __slots__ = ("at_most", "from_data", "meaning", "name", "serial")
+    _serials = itertools.count()
+
+    def __init__(
+        self,
+        name: str,
+        lo: int = 0,
+        hi: int = MAX_EXTENT,
+        *,
+        meaning: str = "",
+        from_data: bool = False,
+        at_most: Dim | None = None,
+    ) -> None:
+        super().__init__("symbol", (), lo, hi)
+        self.name, self.meaning, self.from_data, self.at_most = name, meaning, from_data, at_most
+        self.serial = next(Symbol._serials)
+        self.key = (0, name, self.serial)
+        self.symbols = frozenset([self])
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+Monomial: TypeAlias = tuple[Atom, ...]
+
+
+class Dim:
+    """An integer expression: a literal, a symbol, or arithmetic on them. A condition is a Dim that is 0 or 1.
+
+    `==` is structural. `<`, `<=`, `>`, `>=`, `&`, `|` and `~` build conditions, which only `Facts.prove` can decide.
+    """
+
+    __slots__ = ("__weakref__", "_hash", "const", "hi", "key", "lo", "size", "symbols", "terms", "value")
+
+    def __init__(self, terms: tuple[tuple[Monomial, int], ...], const: int) -> None:
+        self.terms, self.const = terms, const
+        self.value: int | None = None if terms else const
+        self._hash = hash((terms, const)) if terms else hash(const)
+        self.key: tuple[Any, ...] = (tuple((_monomial_key(m), c) for m, c in terms), const)
+        self.size: int = 1 + sum(atom.size for m, _ in terms for atom in m)
+        self.symbols: frozenset[Symbol] = frozenset().union(*(atom.symbols for m, _ in terms for atom in m))
+        self.lo, self.hi = self.interval(lambda atom: (atom.lo, atom.hi))
+
+    def interval(self, of_atom: Callable[[Atom], Interval]) -> Interval:
+        """Interval arithmetic over the terms."""
+        lo = hi = self.const
+        for monomial, coefficient in self.terms:
+            term = (coefficient, coefficient)
+            for atom in monomial:
+                corners = [a * b for a in term for b in of_atom(atom)]
+                term = (min(corners), max(corners))
+            lo, hi = lo + term[0], hi + term[1]
+        return lo, hi
+
+    @property
+    def atom(self) -> Atom | None:
+        """The atom that this is, if it is nothing more."""
+        if self.const == 0 and len(self.terms) == 1 and self.terms[0][1] == 1 and len(self.terms[0][0]) == 1:
+            return self.terms[0][0][0]
+        return None
+
+    @property
+    def symbol(self) -> Symbol | None:
+        atom = self.atom
+        return atom if isinstance(atom, Symbol) else None
+
+    @property
+    def from_data(self) -> bool:
+        return any(symbol.from_data for symbol in self.symbols)
+
+    def linear_atoms(self) -> Iterable[tuple[Atom, int]]:
+        """The atoms that are a term by themselves, with their coefficients."""
+        return ((monomial[0], coefficient) for monomial, coefficient in self.terms if len(monomial) == 1)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (not self.terms and not isinstance(other, Dim) and self.const == other)
+
+    def __bool__(self) -> bool:
+        raise TypeError(f"the extent {self} has no truth value; ask Facts.prove")
+
+    def __int__(self) -> int:
+        if self.value is None:
+            raise TypeError(f"the extent {self} is not a literal")
+        return self.value
+
+    def __repr__(self) -> str:
+        return _operations["format"](self)
+
+    def __add__(self, other: DimLike) -> Dim:
+        if not _is_dim(other):
+            return NotImplemented
+        other = dim(other)
+        if not other.terms:
+            return _intern(self.terms, self.const + other.const)
+        terms = dict(self.terms)
+        for monomial, coefficient in other.terms:
+            terms[monomial] = terms.get(monomial, 0) + coefficient
+        return polynomial(terms, self.const + other.const)
+
+    def __mul__(self, other: DimLike) -> Dim:
+        if not _is_dim(other):
+            return NotImplemented
+        other = dim(other)
+        if not self.terms:
+            self, other = other, self
+        if not other.terms:
+            k = other.const
+            return _intern(tuple((m, c * k) for m, c in self.terms) if k else (), self.const * k)
+        terms: dict[Monomial, int] = {}
+        for left, a in (*self.terms, ((), self.const)):
+            for right, b in (*other.terms, ((), other.const)):
+                monomial = tuple(sorted(left + right, key=lambda atom: atom.key))
+                terms[monomial] = terms.get(monomial, 0) + a * b
+        const = terms.pop(())
+        return polynomial(terms, const)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Dim:
+        return self * -1
+
+    def __sub__(self, other: DimLike) -> Dim:
+        return self + dim(other) * -1 if _is_dim(other) else NotImplemented
+
+    def __rsub__(self, other: DimLike) -> Dim:
+        return -self + other
+
+    def __floordiv__(self, other: DimLike) -> Dim:
+        return _binary("floordiv", self, other)
+
+    def __rfloordiv__(self, other: DimLike) -> Dim:
+        return _binary("floordiv", other, self)
+
+    def __mod__(self, other: DimLike) -> Dim:
+        return _binary("mod", self, other)
+
+    def __rmod__(self, other: DimLike) -> Dim:
+        return _binary("mod", other, self)
+
+    def __ge__(self, other: DimLike) -> Dim:
+        return _binary("ge", self, other)
+
+    def __le__(self, other: DimLike) -> Dim:
+        return _binary("ge", other, self)
+
+    def __gt__(self, other: DimLike) -> Dim:
+        return _binary("ge", self - 1, other)
+
+    def __lt__(self, other: DimLike) -> Dim:
+        return _binary("ge", other, self + 1)
+
+    def __and__(self, other: DimLike) -> Dim:
+        return _binary("and", self, other)
+
+    def __or__(self, other: DimLike) -> Dim:
+        return _binary("or", self, other)
+
+    def __invert__(self) -> Dim:
+        return _operations["not"](self)
+
+
+DimLike: TypeAlias = Dim | int
+Shape: TypeAlias = tuple[Dim, ...]
+
+_interned: weakref.WeakValueDictionary[Any, Dim] = weakref.WeakValueDictionary()
+_operations: dict[str, Callable[..., Any]] = {}
+
+
+def define_operators(operations: dict[str, Callable[..., Any]]) -> None:
+    """Give Dim the operators that the modules above this one implement."""
+    _operations.update(operations)
+
+
+def _is_dim(value: object) -> bool:
+    return isinstance(value, Dim) or (hasattr(value, "__index__") and not hasattr(value, "__len__"))
+
+
+def _binary(name: str, a: DimLike, b: DimLike) -> Dim:
+    return _operations[name](a, b) if _is_dim(a) and _is_dim(b) else NotImplemented
+
+
+def _monomial_key(monomial: Monomial) -> tuple[Any, ...]:
+    return tuple(atom.key for atom in monomial)
+
+
+def _intern(terms: tuple[tuple[Monomial, int], ...], const: int) -> Dim:
+    if not terms and const in _SMALL:
+        return _SMALL[const]
+    found = _interned.get((terms, const))
+    if found is None:
+        found = _interned.setdefault((terms, const), Dim(terms, const))
+    return found
+
+
+_SMALL = {n: Dim((), n) for n in range(-8, 1025)}
+
+
+def polynomial(terms: dict[Monomial, int], const: int = 0) -> Dim:
+    ordered = sorted(((m, c) for m, c in terms.items() if c), key=lambda term: _monomial_key(term[0]))
+    return _intern(tuple(ordered), const)
+
+
+def dim(value: Dim | SupportsIndex) -> Dim:
+    return value if isinstance(value, Dim) else _intern((), int(operator.index(value)))
+
+
+def as_shape(extents: Iterable[DimLike]) -> Shape:
+    return tuple(dim(extent) for extent in extents)
+
+
+def product(extents: Iterable[DimLike]) -> Dim:
+    result = dim(1)
+    for extent in extents:
+        result = result * extent
+    return result
+
+
+def literals(extents: Iterable[Dim]) -> tuple[int, ...] | None:
+    """The extents as integers, if all are literals."""
+    extents = tuple(extents)
+    return None if any(extent.terms for extent in extents) else tuple(extent.const for extent in extents)
+
+
+FALSE = ZERO = dim(0)
+TRUE = ONE = dim(1)

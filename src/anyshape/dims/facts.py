@@ -1,0 +1,148 @@
+"""What is known about the symbols at one point of a program."""
+
+from __future__ import annotations
+
+from anyshape.dims.algebra import CONSTRUCTORS, negate, operands_of, prune, truth
+from anyshape.dims.evaluation import map_atoms
+from anyshape.dims.expr import FALSE, TRUE, Atom, Dim, DimLike, Interval, Symbol, dim
+from anyshape.dims.ranges import Ranges, primitive_part
+
+
+class Facts:
+    """A set of conditions taken as true. `assume` adds to it; a branch works on a `copy`."""
+
+    def __init__(self) -> None:
+        self._equal: dict[Atom, Dim] = {}
+        self._known: dict[Dim, Interval] = {}
+        self._forget()
+
+    def _forget(self) -> None:
+        self._ranges = Ranges(self._known)
+        self._memo: dict[Dim, Dim] = {}
+        self._open: set[Atom] = set()
+
+    def copy(self) -> Facts:
+        other = Facts()
+        other._equal, other._known = dict(self._equal), dict(self._known)
+        other._forget()
+        return other
+
+    def assuming(self, condition: DimLike) -> Facts:
+        other = self.copy()
+        other.assume(condition)
+        return other
+
+    def prove(self, condition: DimLike) -> bool | None:
+        """True if the condition must hold, False if it cannot, and None if that is unknown."""
+        value = self.simplify(truth(condition)).value
+        return None if value is None else bool(value)
+
+    def bounds(self, e: DimLike) -> Interval:
+        return self._ranges.of(self.simplify(e))
+
+    def simplify(self, e: DimLike) -> Dim:
+        e = dim(e)
+        if not e.terms or not (self._equal or self._known):
+            return e
+        if e not in self._memo:
+            self._memo[e] = map_atoms(e, self._simplify_atom)
+        return self._memo[e]
+
+    def _simplify_atom(self, atom: Atom) -> Dim:
+        result = atom.dim
+        if atom not in self._equal and atom.args:
+            result = self._rebuild(atom.op, [self.simplify(arg) for arg in atom.args])
+        rebuilt = result.atom
+        if rebuilt is not None and rebuilt in self._equal and rebuilt not in self._open:
+            # Two equalities can lead back to each other once their arguments are simplified.
+            self._open.add(rebuilt)
+            result = map_atoms(self._equal[rebuilt], self._simplify_atom)
+            self._open.remove(rebuilt)
+        elif rebuilt is not None and rebuilt.size < atom.size and rebuilt.op in ("and", "or", "ge", "eq", "ne"):
+            result = self.simplify(result)
+        lo, hi = self._ranges.of(result, 0)
+        return dim(lo) if lo == hi else result
+
+    def _rebuild(self, op: str, args: list[Dim]) -> Dim:
+        lo, hi = self._ranges.of(args[0])
+        if op in ("min", "max"):
+            args = prune(op, list(dict.fromkeys(args)), self._ranges.of)
+        elif op == "ge" and (lo >= 0 or hi < 0):
+            return dim(lo >= 0)
+        elif op in ("eq", "ne") and (lo > 0 or hi < 0 or lo == hi):
+            return dim((lo == hi == 0) == (op == "eq"))
+        elif (op == "mod" and lo >= 0 and self._ranges.of(args[1] - args[0])[0] > 0) or (
+            op == "wrap" and args[1].const <= lo and hi <= args[2].const
+        ):
+            return args[0]
+        elif op == "bcast":
+            args = [arg for arg in args if self._ranges.of(arg)[0] > 1][:1] or args
+        return CONSTRUCTORS[op](*args)
+
+    def assume(self, condition: DimLike) -> None:
+        for stated in operands_of("and", truth(condition)):
+            for part in operands_of("and", self.simplify(stated)):
+                if part.atom is not None:
+                    self._learn(truth(part))
+            self._record(stated)
+            self._forget()
+
+    def _record(self, condition: Dim) -> None:
+        for value, form in ((TRUE, condition), (FALSE, negate(condition))):
+            if form.atom is not None:
+                self._equal[form.atom] = value
+
+    def _learn(self, condition: Dim) -> None:
+        atom = condition.atom
+        if atom is None:
+            return
+        e = atom.args[0]
+        lo, hi = self._ranges.of(e)
+        if atom.op == "ge":
+            self._narrow(e, 0, hi)
+        elif atom.op == "eq":
+            self._narrow(e, 0, 0)
+        elif atom.op == "ne":
+            self._narrow(e, lo + (lo == 0), hi - (hi == 0))
+        self._record(condition)
+        self._forget()
+
+    def _narrow(self, e: Dim, lo: int, hi: int) -> None:
+        if lo > hi:
+            return
+        p, k = primitive_part(e)
+        low, high = (lo - e.const, hi - e.const) if k > 0 else (e.const - hi, e.const - lo)
+        before = self._ranges.of(p)
+        self._known[p] = max(before[0], -(-low // abs(k))), min(before[1], high // abs(k))
+        if lo == hi:
+            self._eliminate(e - lo)
+        elif len(p.terms) == 1 and self._known[p][0] >= 1:
+            for factor in p.terms[0][0]:
+                if factor.lo == 0 and factor.dim is not p:
+                    self._narrow(factor.dim, 1, factor.hi)
+
+    def _eliminate(self, e: Dim) -> None:
+        """Use `e == 0` to rewrite one of its atoms, the least fundamental, in terms of the rest."""
+
+        def preference(atom: Atom) -> tuple[int, ...]:
+            newest = max(symbol.serial for symbol in atom.symbols)
+            return any(symbol.from_data for symbol in atom.symbols), atom.size, newest
+
+        for atom, c in sorted(e.linear_atoms(), key=lambda term: preference(term[0]), reverse=True):
+            rest = (atom.dim * c - e) * c
+            if abs(c) == 1 and not _contains(rest, atom) and (rest.from_data <= atom.dim.from_data):
+                lo, hi = self._ranges.of(atom.dim)
+                self._equal[atom] = rest
+                if rest.terms:
+                    p, k = primitive_part(rest)
+                    if abs(k) == 1:
+                        low, high = sorted(((lo - rest.const) * k, (hi - rest.const) * k))
+                        before = self._ranges.of(p)
+                        self._known[p] = max(before[0], low), min(before[1], high)
+                return
+
+
+def _contains(e: Dim, atom: Atom) -> bool:
+    if isinstance(atom, Symbol) or not atom.symbols <= e.symbols:
+        return atom in e.symbols
+    return any(a is atom or any(_contains(arg, atom) for arg in a.args) for m, _ in e.terms for a in m)

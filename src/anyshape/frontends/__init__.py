@@ -1,0 +1,1 @@
+"""Readers of source formats. Each gives `load(source, options) -> Graph`."""

@@ -1,0 +1,79 @@
+"""The Graph: pure SSA over tensors, with regions, static ranks and symbolic extents."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from numpy.typing import NDArray
+
+from anyshape.dims import Symbol
+from anyshape.ir.primitive import Primitive
+from anyshape.ir.value import Value
+
+
+@dataclass(eq=False)
+class Node:
+    """One application of a primitive. `origin` names the source node, as in "Add '/layer/Add_1'"."""
+
+    prim: Primitive
+    operands: tuple[Value, ...]
+    results: tuple[Value, ...] = ()
+    regions: tuple[Block, ...] = ()
+    origin: str = ""
+
+    def uses(self) -> Iterator[Value]:
+        """The operands, and the outer values that the regions capture."""
+        yield from self.operands
+        for region in self.regions:
+            yield from region.captures()
+
+    def symbols_used(self) -> set[Symbol]:
+        used = self.prim.symbols_used().union(*(d.symbols for result in self.results for d in result.type.shape))
+        return used.union(*(node.symbols_used() for region in self.regions for node in region.nodes))
+
+
+@dataclass(eq=False)
+class Block:
+    """Nodes in execution order. They may use any value or symbol defined earlier in an enclosing block."""
+
+    params: tuple[Value, ...]
+    nodes: list[Node]
+    results: tuple[Value, ...]
+
+    def captures(self) -> list[Value]:
+        defined = {*self.params, *(result for node in self.nodes for result in node.results)}
+        used = [*(value for node in self.nodes for value in node.uses()), *self.results]
+        return [value for value in dict.fromkeys(used) if value not in defined]
+
+    def walk(self) -> Iterator[Node]:
+        for node in self.nodes:
+            yield node
+            for region in node.regions:
+                yield from region.walk()
+
+
+@dataclass(eq=False)
+class Graph:
+    """A whole model: a block whose parameters and results have names.
+
+    `state` maps an input to the output that feeds it on a session's next call. `initial` holds the starting value of
+    each state input that is the model's own (a mutable buffer); callers see neither it nor its output.
+    `metadata` is the source's own description of itself.
+    """
+
+    block: Block
+    input_names: tuple[str, ...]
+    output_names: tuple[str, ...]
+    state: dict[str, str] = field(default_factory=dict)
+    initial: dict[str, NDArray[Any]] = field(default_factory=dict)
+    metadata: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def inputs(self) -> list[tuple[str, Value]]:
+        return list(zip(self.input_names, self.block.params, strict=True))
+
+    @property
+    def outputs(self) -> list[tuple[str, Value]]:
+        return list(zip(self.output_names, self.block.results, strict=True))

@@ -1,0 +1,1 @@
+"""The Kernel form: what fuses, and its scalar form."""

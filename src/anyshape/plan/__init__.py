@@ -1,0 +1,1 @@
+"""The Plan form: buffers, launches, guards and control flow."""

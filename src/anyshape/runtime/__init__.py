@@ -1,0 +1,1 @@
+"""Loading and calling a compiled model. It imports NumPy and nothing heavier."""

@@ -1,0 +1,1 @@
+"""Back ends, which turn a Plan into native code."""

@@ -1,0 +1,1 @@
+"""The CPU target: generated C around a library of micro-kernels."""
