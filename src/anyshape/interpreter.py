@@ -58,9 +58,8 @@ class _Machine:
             ):
                 expected = tuple(map(self.number, value.type.shape))
                 if (array.dtype, array.shape) != (value.dtype.numpy, expected):
-                    raise InternalError(
-                        f"{node.prim.name} of {node.origin} gave {array.dtype}{array.shape}, not {value.type} = {expected}"
-                    )
+                    got = f"{array.dtype}{array.shape}"
+                    raise InternalError(f"{node.prim.name} of {node.origin} gave {got}, not {value.type} = {expected}")
                 self.values[value] = array
                 if self.observe:
                     self.observe(value, array)
