@@ -1,0 +1,19 @@
+"""The order of the target-independent passes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from anyshape.ir import Graph, verify_graph
+from anyshape.passes.rebuild import rebuild
+
+PASSES: list[Callable[[Graph], Graph]] = [
+    rebuild,
+]
+
+
+def optimize(graph: Graph) -> Graph:
+    for transform in PASSES:
+        graph = transform(graph)
+    verify_graph(graph)
+    return graph
