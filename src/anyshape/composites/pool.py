@@ -1,0 +1,133 @@
+"""Pooling over the spatial axes of `[N, C, spatial...]`."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from anyshape import builder as b
+from anyshape import dims, prims
+from anyshape.composites.convolution import taps_inside, window_coordinates, windows
+from anyshape.dtypes import I64
+from anyshape.ir import Inference, TensorType, Value, gives, invalid
+
+
+@dataclass(frozen=True)
+class Pool(prims.Composite):
+    """In ceil mode the last window may overhang the padding, provided that it starts before the tensor ends."""
+
+    sizes: tuple[int, ...]
+    window: prims.Window
+    ceil_mode: bool
+
+    @property
+    def covering(self) -> prims.Window:
+        """The window that takes the same places in floor mode."""
+        w = self.window
+        if not self.ceil_mode:
+            return w
+        after = (
+            dims.maximum(dims.minimum(amount + stride - 1, (size - 1) * dilation), amount - 1)
+            for size, stride, dilation, amount in zip(self.sizes, w.strides, w.dilations, w.after, strict=True)
+        )
+        return dataclasses.replace(w, after=tuple(after))
+
+    def infer(self, *operands: TensorType) -> Inference:
+        (x,) = operands
+        if x.rank != len(self.sizes) + 2 or not self.window.fits(len(self.sizes)) or x.dtype.kind == "b":
+            return invalid(f"pools {x} in windows of {list(self.sizes)}, by {self.window}")
+        extents, sizes = x.shape[2:], dims.as_shape(self.sizes)
+        window = self.covering
+        return gives(
+            TensorType(x.dtype, (*x.shape[:2], *window.positions(extents, sizes))), window.requirements(extents, sizes)
+        )
+
+    @property
+    def tap_axes(self) -> range:
+        """The axes of `windows` that lie within one window."""
+        return range(-len(self.sizes), 0)
+
+
+@dataclass(frozen=True)
+class MaxPool(Pool):
+    """Padding never wins. NaN does."""
+
+    def decompose(self, *operands: Value) -> tuple[Value, ...]:
+        (x,) = operands
+        window = self.covering
+        # A dense window that touches the tensor already holds the element nearest to each of its padded taps.
+        touches = dims.all_of(
+            (n < size) for pads in (window.before, window.after) for n, size in zip(pads, self.sizes, strict=True)
+        )
+        fill = None if set(window.dilations) == {1} and b.prove(touches) else prims.identity_of("max", x.dtype)
+        return (b.reduce("max", windows(x, self.sizes, window, fill), self.tap_axes),)
+
+
+@dataclass(frozen=True)
+class AveragePool(Pool):
+    """The overhang of ceil mode is never counted."""
+
+    count_include_pad: bool
+
+    def decompose(self, *operands: Value) -> tuple[Value, ...]:
+        (x,) = operands
+        w, covering, wide = self.window, self.covering, x.dtype.arithmetic
+        total = b.reduce("add", windows(b.cast(x, wide), self.sizes, covering), self.tap_axes)
+        counts = []
+        for axis, (n, size) in enumerate(zip(x.shape[2:], self.sizes, strict=True)):
+            low, high = (w.before[axis], w.after[axis]) if self.count_include_pad else (dims.ZERO, dims.ZERO)
+            if low == w.before[axis] and b.prove(high >= covering.after[axis]):
+                counts.append(b.tensor(size, I64))
+                continue
+            start = b.iota(total.shape[2 + axis], 2 + axis, x.rank) * w.strides[axis] - w.before[axis]
+            first, stop = ((end - start + (w.dilations[axis] - 1)) // w.dilations[axis] for end in (-low, n + high))
+            counts.append(b.maximum(b.minimum(stop, size) - b.maximum(first, 0), 0))
+        return (b.cast(total / b.cast(functools.reduce(operator.mul, counts), wide), x.dtype),)
+
+
+def max_pool(x: Value, sizes: Sequence[int], window: prims.Window, ceil_mode: bool = False) -> Value:
+    return b.emit(MaxPool(tuple(map(int, sizes)), window, bool(ceil_mode)), x)
+
+
+def average_pool(
+    x: Value, sizes: Sequence[int], window: prims.Window, ceil_mode: bool = False, count_include_pad: bool = False
+) -> Value:
+    return b.emit(AveragePool(tuple(map(int, sizes)), window, bool(ceil_mode), bool(count_include_pad)), x)
+
+
+def sum_pool(x: Value, sizes: Sequence[int], window: prims.Window, ceil_mode: bool = False) -> Value:
+    pool = Pool(tuple(map(int, sizes)), window, bool(ceil_mode))
+    if x.rank != len(sizes) + 2 or not window.fits(len(sizes)):
+        raise b.reject(f"pools {x.type} in windows of {list(sizes)}, by {window}")
+    return b.reduce("add", windows(x, sizes, pool.covering), pool.tap_axes)
+
+
+def lp_pool(x: Value, sizes: Sequence[int], window: prims.Window, p: float, ceil_mode: bool = False) -> Value:
+    """The p-norm of each window."""
+    total = sum_pool(b.absolute(b.cast(x, x.dtype.arithmetic)) ** p, sizes, window, ceil_mode)
+    return b.cast(b.sqrt(total) if p == 2 else total ** (1 / p), x.dtype)
+
+
+def max_pool_indices(
+    x: Value, sizes: Sequence[int], window: prims.Window, ceil_mode: bool = False, column_major: bool = False
+) -> Value:
+    """Where each window's first maximum is, as a flat index into its own channel's spatial axes."""
+    best = max_pool(x, sizes, window, ceil_mode)
+    pool, extents = Pool(tuple(map(int, sizes)), window, bool(ceil_mode)), x.shape[2:]
+    covering = pool.covering
+    with b.trusted():
+        taps = windows(x, sizes, covering, None)
+        hit = b.equal(taps, b.unsqueeze(best, pool.tap_axes))
+        hit = hit | b.isnan(taps) if x.dtype.is_float else hit
+        coordinates = window_coordinates(best.shape[2:], sizes, covering)
+        inside = taps_inside(coordinates, extents, covering)
+        steps = [dims.product(extents[axis + 1 :]) for axis in range(len(extents))]
+        flat = functools.reduce(operator.add, map(operator.mul, coordinates, steps))
+        first = b.reduce("min", b.where(hit if inside is None else hit & inside, flat, dims.INT64_MAX), pool.tap_axes)
+        if not column_major:
+            return first
+        parts = (first // step % extents[axis] * dims.product(extents[:axis]) for axis, step in enumerate(steps))
+        return functools.reduce(operator.add, parts)
