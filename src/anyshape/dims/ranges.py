@@ -68,6 +68,8 @@ class Ranges:
         if atom not in self._atoms:
             candidates = [(atom.lo, atom.hi), *self._stated(atom.dim)]
             if atom.args:
+                # A relation can lead from an argument back to the atom, which then finds this looser range.
+                self._atoms[atom] = atom.lo, atom.hi
                 candidates.append(atom_interval(atom.op, [self.of(arg, 1) for arg in atom.args]))
             self._atoms[atom] = max(lo for lo, _ in candidates), min(hi for _, hi in candidates)
         return self._atoms[atom]
