@@ -1,0 +1,73 @@
+"""The ONNX front end."""
+
+from __future__ import annotations
+
+import onnx
+
+from anyshape import builder as b
+from anyshape.errors import InvalidModel, Unsupported
+from anyshape.frontends.onnx.files import Source, read_model
+from anyshape.frontends.onnx.importer import Importer
+from anyshape.frontends.onnx.ordering import given_names
+from anyshape.frontends.onnx.tensors import MAX_RANK, dtype_of
+from anyshape.ir import Graph, Value
+
+
+def load(source: Source, options: b.ImportOptions | None = None) -> Graph:
+    """The Graph of a model, given as the path of an .onnx or .onnxtxt file, a ModelProto, or its bytes."""
+    options = options or b.ImportOptions()
+    model, tensors = read_model(source)
+    outputs = _output_names(model.graph, options)
+    importer = Importer(model, tensors)
+    importer.check_support(model.graph, outputs)
+    constants = set(given_names(model.graph)[len(model.graph.input) :])
+    specs = [_input(info) for info in model.graph.input if info.name not in constants]
+    with b.Builder():
+        inputs = dict(zip([spec.name for spec in specs], b.declare_inputs(specs, options), strict=True))
+        if len(inputs) != len(specs):
+            raise InvalidModel("two of the graph's inputs have the same name")
+        results = list(zip(outputs, importer.graph(model.graph, inputs, outputs), strict=True))
+        for name, result in results:
+            if not isinstance(result, Value):
+                raise Unsupported(f"output '{name}' is a sequence or an optional; a model's outputs must be tensors")
+        graph = b.finish(results)
+    graph.metadata = _metadata(model)
+    return graph
+
+
+def _output_names(graph: onnx.GraphProto, options: b.ImportOptions) -> list[str]:
+    if options.outputs is None:
+        return [info.name for info in graph.output]
+    known = dict.fromkeys([*given_names(graph), *(name for node in graph.node for name in node.output if name)])
+    for name in options.outputs:
+        if name not in known:
+            raise b.unknown_name("tensor", name, known)
+    return list(options.outputs)
+
+
+def _input(info: onnx.ValueInfoProto) -> b.InputSpec:
+    kind = info.type.WhichOneof("value")
+    if kind is None:
+        raise InvalidModel(f"input '{info.name}' has no type")
+    if kind != "tensor_type":
+        raise Unsupported(f"input '{info.name}' is of {kind.replace('_', ' ')}; a model's inputs must be tensors")
+    tensor = info.type.tensor_type
+    if len(tensor.shape.dim) > MAX_RANK:
+        raise Unsupported(f"input '{info.name}' has rank {len(tensor.shape.dim)}, and the limit is {MAX_RANK}")
+    shape = [d.dim_value if d.HasField("dim_value") else d.dim_param for d in tensor.shape.dim]
+    return b.InputSpec(info.name, dtype_of(tensor.elem_type), shape if tensor.HasField("shape") else None)
+
+
+def _metadata(model: onnx.ModelProto) -> dict[str, str]:
+    """The model's own properties, and its descriptive fields under "onnx."."""
+    fields = {
+        "producer_name": model.producer_name,
+        "producer_version": model.producer_version,
+        "domain": model.domain,
+        "model_version": str(model.model_version or ""),
+        "doc_string": model.doc_string,
+        "graph_name": model.graph.name,
+        "graph_doc_string": model.graph.doc_string,
+    }
+    described = {f"onnx.{name}": text for name, text in fields.items() if text}
+    return described | {entry.key: entry.value for entry in model.metadata_props}

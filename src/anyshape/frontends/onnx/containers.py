@@ -1,0 +1,5 @@
+"""Sequences and optionals."""
+
+from anyshape import builder as b
+
+merge_branches = b.cond

@@ -1,0 +1,77 @@
+"""Operators that are defined by other nodes: a model's own functions, and the bodies in ONNX's schemas."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import onnx
+from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto, defs, helper
+
+from anyshape import builder as b
+from anyshape.errors import Unsupported
+from anyshape.frontends.onnx.tensors import code_of
+from anyshape.ir import Value
+
+
+def domain_of(item: NodeProto | FunctionProto | onnx.OperatorSetIdProto) -> str:
+    return "" if item.domain == "ai.onnx" else item.domain
+
+
+def opsets_of(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
+    return {domain_of(item): item.version for item in imports}
+
+
+@functools.cache
+def schema_of(domain: str, name: str, opset: int) -> defs.OpSchema | None:
+    return defs.get_schema(name, opset, domain) if defs.has(name, opset, domain) else None
+
+
+@functools.cache
+def attribute_types(schema: defs.OpSchema | None) -> dict[str, Any]:
+    return {} if schema is None else {name: int(attribute.type) for name, attribute in schema.attributes.items()}
+
+
+def has_body(schema: defs.OpSchema | None) -> bool:
+    return schema is not None and (schema.has_function or schema.has_context_dependent_function)  # type: ignore[attr-defined]
+
+
+def schema_body(schema: Any, node: NodeProto, inputs: Sequence[Any], opset: int) -> FunctionProto:
+    """The schema's definition of this node, with its attributes' defaults."""
+    dependent = schema.has_context_dependent_function
+    versions = schema.context_dependent_function_opset_versions if dependent else schema.function_opset_versions
+    version = max((v for v in versions if v <= opset), default=min(versions))
+    if dependent:
+        types = [_type_of(x).SerializeToString() for x in inputs]
+        text = schema.get_context_dependent_function_with_opset_version(version, node.SerializeToString(), types)
+    else:
+        text = schema.get_function_with_opset_version(version)
+    if not text:
+        raise Unsupported(f"ONNX has no definition of {b.current().origin} for these inputs and attributes")
+    function = FunctionProto.FromString(text)
+    function.attribute_proto.extend(a.default_value for a in schema.attributes.values() if a.default_value.name)
+    return function
+
+
+def _type_of(x: Any) -> TypeProto:
+    if x is None:
+        return TypeProto()
+    if isinstance(x, Value):
+        return helper.make_tensor_type_proto(code_of(x.dtype), [extent.value for extent in x.shape])
+    return helper.make_sequence_type_proto(helper.make_tensor_type_proto(code_of(x.dtype), None))
+
+
+def bound(node: NodeProto, attributes: Mapping[str, AttributeProto]) -> NodeProto:
+    """A node of a function's body, with the caller's attributes in place of references to them."""
+    if not any(attribute.ref_attr_name for attribute in node.attribute):
+        return node
+    result = NodeProto()
+    result.CopyFrom(node)
+    del result.attribute[:]
+    for attribute in node.attribute:
+        source = attributes.get(attribute.ref_attr_name) if attribute.ref_attr_name else attribute
+        if source is not None:
+            result.attribute.append(source)
+            result.attribute[-1].name = attribute.name
+    return result

@@ -1,0 +1,230 @@
+"""Walks ONNX graphs, subgraphs and function bodies, building each node through its operator."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import ChainMap
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
+
+from anyshape import builder as b
+from anyshape.errors import AnyshapeError, InternalError, InvalidModel, Unsupported
+from anyshape.frontends.onnx import functions, registry
+from anyshape.frontends.onnx.forking import Fork, branch
+from anyshape.frontends.onnx.functions import domain_of
+from anyshape.frontends.onnx.ordering import describe, needed_nodes, subgraphs
+from anyshape.frontends.onnx.tensors import MAX_RANK, TensorReader
+from anyshape.ir import Value
+
+MAX_NODES = 1_000_000
+MAX_NESTING = 48
+MAX_FORKS = 256
+
+
+@dataclass(frozen=True)
+class _Frame:
+    """What the nodes of one graph or function body can see.
+
+    A name holds a Value, a container, None for an absent input, or a stored tensor that no node has yet used.
+    """
+
+    names: ChainMap[str, Any]
+    opsets: Mapping[str, int]
+    ranks: Mapping[str, int] = field(default_factory=dict)
+    attributes: Mapping[str, AttributeProto] = field(default_factory=dict)
+    named_nodes: bool = True
+    depth: int = 0
+
+
+class _Stored:
+    """An initializer, decoded on first use. Each scope that uses it gets its own constant, of one shared array."""
+
+    def __init__(self, decode: Callable[[Any], np.ndarray[Any, Any]], tensor: Any) -> None:
+        self._decode, self._tensor = decode, tensor
+        self._array: np.ndarray[Any, Any] | None = None
+
+    def value(self) -> Value:
+        if self._array is None:
+            self._array = self._decode(self._tensor)
+        return b.constant(self._array)
+
+
+@dataclass(frozen=True)
+class Body:
+    """A graph attribute. Calling it builds its nodes in the current scope, and gives its outputs."""
+
+    graph: GraphProto
+    _importer: Importer
+    _frame: _Frame
+
+    def __call__(self, *inputs: Any) -> list[Any]:
+        if len(inputs) != len(self.graph.input):
+            raise b.reject(f"gives {len(inputs)} values to a graph of {len(self.graph.input)} inputs")
+        given = {info.name: x for info, x in zip(self.graph.input, inputs, strict=True)}
+        return self._importer.graph(self.graph, given, [info.name for info in self.graph.output], self._frame)
+
+
+class Importer:
+    """Imports one model. It is re-entrant: any graph may be built many times, under different facts."""
+
+    def __init__(self, model: onnx.ModelProto, tensors: TensorReader) -> None:
+        self._tensors = tensors
+        self._opsets = functions.opsets_of(model.opset_import) or {"": 1}
+        self._functions = {(domain_of(f), f.name, f.overload): f for f in model.functions}
+        self._prepared: dict[int, tuple[GraphProto, dict[str, _Stored], list[NodeProto]]] = {}
+        self._nodes = self._forks = 0
+
+    def check_support(self, graph: GraphProto, outputs: Sequence[str]) -> None:
+        """Raise one error that lists every operator that the outputs need and that has no translation."""
+        missing: dict[str, list[str]] = {}
+        visited: set[tuple[str, str, str]] = set()
+        pending = [(needed_nodes(graph.node, outputs), self._opsets)]
+        for nodes, opsets in pending:
+            if opsets.get("", 0) > registry.NEWEST_OPSET:
+                raise Unsupported(f"the model uses opset {opsets['']}; the newest supported is {registry.NEWEST_OPSET}")
+            for node in nodes:
+                pending += [(needed_nodes(g.node, [o.name for o in g.output]), opsets) for g in subgraphs(node)]
+                domain, name, _ = key = domain_of(node), node.op_type, node.overload
+                opset = opsets.get(domain, 1)
+                if (function := self._functions.get(key)) is not None:
+                    if key not in visited:
+                        visited.add(key)
+                        inner = {**opsets, **functions.opsets_of(function.opset_import)}
+                        pending.append((needed_nodes(function.node, function.output), inner))
+                elif not (
+                    registry.find(domain, name, opset) or functions.has_body(functions.schema_of(domain, name, opset))
+                ):
+                    label = f"{domain}.{name}" if domain else f"{name} (opset {opset})"
+                    missing.setdefault(label, []).append(node.name or next(iter(node.output), ""))
+        if missing:
+            lines = [
+                f"  {label}, at '{names[0]}'" + (f" and {len(names) - 1} more" if names[1:] else "")
+                for label, names in sorted(missing.items())
+            ]
+            raise Unsupported("\n".join(["the model uses operators that are not supported:", *lines]))
+
+    def graph(
+        self, graph: GraphProto, inputs: Mapping[str, Any], outputs: Sequence[str], outer: _Frame | None = None
+    ) -> list[Any]:
+        if id(graph) not in self._prepared:
+            stored = {t.name: _Stored(self._tensors.dense, t) for t in graph.initializer}
+            stored |= {t.values.name: _Stored(self._tensors.sparse, t) for t in graph.sparse_initializer}
+            self._prepared[id(graph)] = graph, stored, needed_nodes(graph.node, outputs)
+        _, stored, nodes = self._prepared[id(graph)]
+        ranks = {
+            info.name: len(info.type.tensor_type.shape.dim)
+            for info in (*graph.value_info, *graph.output)
+            if info.type.tensor_type.HasField("shape")
+        }
+        outer = outer or _Frame(ChainMap(), self._opsets)
+        names = outer.names.new_child({**stored, **inputs})
+        return self._run(nodes, outputs, dataclasses.replace(outer, names=names, ranks=ranks, depth=outer.depth + 1))
+
+    def _run(self, nodes: Sequence[NodeProto], outputs: Sequence[str], frame: _Frame) -> list[Any]:
+        if frame.depth > MAX_NESTING:
+            raise Unsupported(f"graphs and functions are nested more than {MAX_NESTING} deep, or call themselves")
+        for index, node in enumerate(nodes):
+            try:
+                with b.origin(describe(node) if frame.named_nodes else b.current().origin):
+                    self._node(functions.bound(node, frame.attributes), frame)
+            except Fork as fork:
+                return self._fork(fork, nodes[index:], outputs, frame)
+        return [self._lookup(name, frame, "the graph's output list") for name in outputs]
+
+    def _fork(self, fork: Fork, nodes: Sequence[NodeProto], outputs: Sequence[str], frame: _Frame) -> list[Any]:
+        self._forks += 1
+        if self._forks > MAX_FORKS:
+            raise Unsupported(f"{fork.why}, and following every such case takes more than {MAX_FORKS} forks")
+
+        def rest() -> list[Any]:
+            return self._run(nodes, outputs, dataclasses.replace(frame, names=frame.names.copy()))
+
+        try:
+            with b.origin(describe(nodes[0]) if frame.named_nodes else b.current().origin):
+                return branch(fork.condition, rest, rest)
+        except Fork:
+            raise fork from None
+
+    def _lookup(self, name: str, frame: _Frame, reader: str) -> Any:
+        try:
+            found = frame.names[name]
+        except KeyError:
+            raise InvalidModel(f"{reader} uses '{name}', which no input, initializer or node defines") from None
+        return found.value() if isinstance(found, _Stored) else found
+
+    def _node(self, node: NodeProto, frame: _Frame) -> None:
+        self._nodes += 1
+        if self._nodes > MAX_NODES:
+            raise Unsupported(f"the model has more than {MAX_NODES} nodes, once its functions are expanded")
+        origin = b.current().origin
+        inputs = [self._lookup(name, frame, origin) if name else None for name in node.input]
+        try:
+            results = self._apply(node, inputs, frame)
+        except AnyshapeError:
+            raise
+        except Exception as error:
+            raise InternalError(f"importing {origin} failed: {error!r}") from error
+        for position, name in enumerate(node.output):
+            if name:
+                result = results[position] if position < len(results) else None
+                if result is None:
+                    raise Unsupported(f"output {position} of {origin} is not supported")
+                if isinstance(result, Value) and result.rank > MAX_RANK:
+                    raise Unsupported(f"{origin} gives a tensor of rank {result.rank}, and the limit is {MAX_RANK}")
+                frame.names[name] = result
+
+    def _apply(self, node: NodeProto, inputs: list[Any], frame: _Frame) -> Sequence[Any]:
+        domain = domain_of(node)
+        opset = frame.opsets.get(domain, 1)
+        if (function := self._functions.get((domain, node.op_type, node.overload))) is not None:
+            return self._call(function, node, inputs, frame, frame.named_nodes)
+        schema = functions.schema_of(domain, node.op_type, opset)
+        if (operator := registry.find(domain, node.op_type, opset)) is not None:
+            attributes = {a.name: self._attribute(a, schema, frame) for a in node.attribute}
+            attributes.pop("consumed_inputs", None)
+            site = registry.Site(opset, tuple(map(bool, node.output)), tuple(map(frame.ranks.get, node.output)))
+            return operator(inputs, attributes, site)
+        if not functions.has_body(schema):
+            raise Unsupported(f"{b.current().origin} is defined by {node.op_type}, which is not supported")
+        return self._call(functions.schema_body(schema, node, inputs, opset), node, inputs, frame, False)
+
+    def _call(
+        self, function: FunctionProto, node: NodeProto, inputs: list[Any], caller: _Frame, named_nodes: bool
+    ) -> list[Any]:
+        if len(inputs) > len(function.input) or len(node.output) > len(function.output):
+            raise b.reject("has more inputs or outputs than its function")
+        wanted = {inner: outer for inner, outer in zip(function.output, node.output, strict=False) if outer}
+        frame = _Frame(
+            ChainMap(dict.fromkeys(function.input) | dict(zip(function.input, inputs, strict=False))),
+            {**caller.opsets, **functions.opsets_of(function.opset_import)},
+            {inner: caller.ranks[outer] for inner, outer in wanted.items() if outer in caller.ranks},
+            {attribute.name: attribute for attribute in (*function.attribute_proto, *node.attribute)},
+            named_nodes,
+            caller.depth + 1,
+        )
+        results = dict(zip(wanted, self._run(needed_nodes(function.node, wanted), list(wanted), frame), strict=True))
+        return [results.get(name) for name in function.output]
+
+    def _attribute(self, attribute: AttributeProto, schema: onnx.defs.OpSchema | None, frame: _Frame) -> Any:
+        expected = functions.attribute_types(schema).get(attribute.name, attribute.type)
+        if attribute.type != expected:
+            kinds = [AttributeProto.AttributeType.Name(kind).lower() for kind in (attribute.type, expected)]
+            raise b.reject(f"gives the attribute '{attribute.name}' as {kinds[0]}, not {kinds[1]}")
+        match attribute.type:
+            case AttributeProto.STRING:
+                return attribute.s.decode(errors="replace")
+            case AttributeProto.STRINGS:
+                return [item.decode(errors="replace") for item in attribute.strings]
+            case AttributeProto.TENSOR:
+                return self._tensors.dense(attribute.t)
+            case AttributeProto.SPARSE_TENSOR:
+                return self._tensors.sparse(attribute.sparse_tensor)
+            case AttributeProto.GRAPH:
+                return Body(attribute.g, self, frame)
+            case _:
+                return onnx.helper.get_attribute_value(attribute)

@@ -1,0 +1,138 @@
+"""ONNX element types and stored tensors, as dtypes and arrays."""
+
+from __future__ import annotations
+
+import math
+import mmap
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+from anyshape.dtypes import DType
+from anyshape.errors import InvalidModel, Unsupported
+from anyshape.ir import Array
+
+MAX_RANK = 32
+
+
+def dtype_of(code: int) -> DType:
+    """The dtype that a `TensorProto.DataType` stands for."""
+    if code == TensorProto.STRING:
+        raise Unsupported("string tensors are not supported")
+    try:
+        return DType.of(helper.tensor_dtype_to_np_dtype(code))
+    except KeyError:
+        raise InvalidModel(f"{code} is not an element type that ONNX {onnx.__version__} defines") from None
+
+
+def code_of(dtype: DType) -> int:
+    return helper.np_dtype_to_tensor_dtype(dtype.numpy)
+
+
+class TensorReader:
+    """Decodes one model's tensors. External data is mapped from `folder`, and never read as a whole."""
+
+    def __init__(self, folder: Path | None) -> None:
+        self._folder = folder
+        self._files: dict[str, memoryview] = {}
+
+    def dense(self, tensor: TensorProto) -> Array:
+        dtype, shape = dtype_of(tensor.data_type), _shape(tensor.name, tensor)
+        stored: memoryview | bytes
+        if tensor.data_location == TensorProto.EXTERNAL:
+            stored = self._external(tensor, _stored_bytes(dtype, shape))
+        elif tensor.HasField("raw_data"):
+            stored = tensor.raw_data
+        else:
+            try:
+                return numpy_helper.to_array(tensor)
+            except ValueError:
+                raise InvalidModel(f"tensor '{tensor.name}' does not hold the elements of {list(shape)}") from None
+        if len(stored) != (needed := _stored_bytes(dtype, shape)):
+            raise InvalidModel(
+                f"tensor '{tensor.name}' holds {len(stored)} bytes, but {dtype}{list(shape)} takes {needed}"
+            )
+        if dtype.bits < 8 and dtype.kind != "b":
+            return numpy_helper.to_array(TensorProto(data_type=tensor.data_type, dims=shape, raw_data=bytes(stored)))
+        if dtype.kind == "b":
+            return np.frombuffer(stored, np.uint8).astype(bool).reshape(shape)
+        return np.frombuffer(stored, dtype.numpy).reshape(shape)
+
+    def sparse(self, tensor: onnx.SparseTensorProto) -> Array:
+        name = tensor.values.name
+        values, indices, shape = self.dense(tensor.values), self.dense(tensor.indices), _shape(name, tensor)
+        try:
+            result = np.zeros(shape, values.dtype)
+            result.reshape(-1)[np.ravel_multi_index(tuple(indices.T), shape) if indices.ndim == 2 else indices] = values
+        except (IndexError, TypeError, ValueError, MemoryError) as error:
+            raise InvalidModel(f"the sparse tensor '{name}' cannot be expanded: {error}") from None
+        return result
+
+    def _external(self, tensor: TensorProto, size: int) -> memoryview:
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        location = entries.get("location", "")
+        try:
+            offset, length = int(entries.get("offset") or 0), int(entries.get("length") or 0) or size
+        except ValueError:
+            offset = length = -1
+        if min(offset, length) < 0:
+            raise InvalidModel(f"tensor '{tensor.name}' has a malformed offset or length in '{location}'")
+        if location not in self._files:
+            self._files[location] = map_file(self._locate(tensor.name, location))
+        data = self._files[location]
+        if offset + length > len(data):
+            raise InvalidModel(
+                f"the external data '{location}' is truncated: it has {len(data)} bytes, "
+                f"and tensor '{tensor.name}' ends at byte {offset + length}"
+                + (" (it is a Git LFS pointer; run `git lfs pull`)" if is_lfs_pointer(data) else "")
+            )
+        return data[offset : offset + length]
+
+    def _locate(self, name: str, location: str) -> Path:
+        if self._folder is None:
+            raise InvalidModel(
+                f"tensor '{name}' is stored in the external file '{location}'; give the model's path, so that it is found"
+            )
+        if not location or "\0" in location:
+            raise InvalidModel(f"tensor '{name}' is stored externally, but names no file")
+        folder = self._folder.resolve()
+        path = (folder / location).resolve()
+        if not any(path.is_relative_to(root) for root in (folder, *_cache_blobs(folder, location))):
+            raise InvalidModel(f"tensor '{name}' is stored in '{location}', which is outside the model's folder")
+        if not path.is_file():
+            raise InvalidModel(f"the external data '{location}', which holds tensor '{name}', is not in {folder}")
+        return path
+
+
+def _cache_blobs(folder: Path, location: str) -> list[Path]:
+    """The Hugging Face cache links REPO/snapshots/REVISION/FILE to REPO/blobs/HASH."""
+    if Path(location).is_absolute() or ".." in Path(location).parts:
+        return []
+    return [parent.parent / "blobs" for parent in folder.parents if parent.name == "snapshots"]
+
+
+def _shape(name: str, tensor: TensorProto | onnx.SparseTensorProto) -> tuple[int, ...]:
+    shape = tuple(tensor.dims)
+    if len(shape) > MAX_RANK:
+        raise Unsupported(f"tensor '{name}' has rank {len(shape)}, and the limit is {MAX_RANK}")
+    if min(shape, default=0) < 0 or math.prod(filter(None, shape)) >= 2**56:
+        raise InvalidModel(f"tensor '{name}' has the impossible shape {list(shape)}")
+    return shape
+
+
+def _stored_bytes(dtype: DType, shape: tuple[int, ...]) -> int:
+    return (math.prod(shape) * (8 if dtype.kind == "b" else dtype.bits) + 7) // 8
+
+
+def is_lfs_pointer(data: memoryview) -> bool:
+    return bytes(data[:64]).startswith(b"version https://git-lfs")
+
+
+def map_file(path: Path) -> memoryview:
+    try:
+        with path.open("rb") as file:
+            return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if path.stat().st_size else b"")
+    except OSError as error:
+        raise InvalidModel(f"cannot read {path}: {error.strerror}") from None
