@@ -1,0 +1,236 @@
+/* Counted blocks, and the cache of free ones that spares a steady stream of calls any page fault.
+ *
+ * A request takes the smallest free block that fits. If none does, the largest is outgrown and makes way for the new
+ * one, so the cache converges on what the largest call needs, however shapes vary. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "call.h"
+#include "os.h"
+
+#ifdef __SANITIZE_ADDRESS__
+enum { EXACT = 1 }; /* Each block is the sanitizer's own, with no room to spare. */
+#else
+enum { EXACT = 0 };
+#endif
+
+/* malloc serves blocks below CACHED_FROM as well as a cache would. */
+enum { CACHED_FROM = 16 << 10, MAX_CACHED = 512, PAGE = 4096 };
+#define MAX_BYTES ((i64)1 << 46)
+
+/* Only the one call or owner that can reach a block changes its counts. */
+typedef struct as_allocation {
+    as_block block;
+    i64 capacity, used;
+    i64 references; /* the current call's; the block is in its list while there are any */
+    i64 owners;
+    struct as_allocation *next, **link;
+} allocation;
+
+_Static_assert(sizeof(allocation) <= AS_ALIGNMENT, "the header of a mapped block takes one unit of alignment");
+
+static struct {
+    int locked, watching_forks, count;
+    i64 cached_bytes;
+    i64 working_bytes, peak_bytes; /* held by running calls: now, and at most since the last trim */
+    struct {
+        i64 capacity;
+        allocation *block;
+    } free[MAX_CACHED];
+} cache;
+
+/* A thread that no longer exists may have been changing the cache; if so its blocks are abandoned. */
+static void after_fork(void) {
+    if (cache.locked) cache.count = 0, cache.cached_bytes = 0;
+    cache.locked = 0;
+    cache.working_bytes = 0;
+}
+
+static void lock(void) {
+    if (!__atomic_load_n(&cache.watching_forks, __ATOMIC_RELAXED) &&
+        !__atomic_exchange_n(&cache.watching_forks, 1, __ATOMIC_RELAXED))
+        as_os_after_fork(after_fork);
+    for (int tries = 0; __atomic_exchange_n(&cache.locked, 1, __ATOMIC_ACQUIRE); tries++)
+        tries < 100 ? as_cpu_relax() : as_os_yield();
+}
+
+static void unlock(void) { __atomic_store_n(&cache.locked, 0, __ATOMIC_RELEASE); }
+
+AS_INLINE int is_cached(i64 capacity) { return !EXACT && capacity >= CACHED_FROM; }
+AS_INLINE int is_mapped(i64 capacity) { return !EXACT && capacity >= AS_HUGE_PAGE - AS_ALIGNMENT; }
+
+static allocation *create(i64 bytes) {
+    i64 capacity = bytes;
+    if (is_cached(bytes)) {
+        /* Sizes step by an eighth, so that a slowly growing shape seldom needs a new block. */
+        i64 step = (i64)1 << (60 - __builtin_clzll(bytes));
+        capacity = as_ceildiv(bytes, step) * step;
+    }
+    allocation *a;
+    if (is_mapped(capacity)) {
+        capacity = as_ceildiv(capacity + AS_ALIGNMENT, 16 * PAGE) * 16 * PAGE - AS_ALIGNMENT;
+        a = as_os_map(AS_ALIGNMENT + capacity);
+    } else {
+        a = malloc(sizeof *a + AS_ALIGNMENT + capacity);
+    }
+    if (!a) return NULL;
+    char *after = (char *)(a + 1);
+    *a = (allocation){.block = {after + -(u64)after % AS_ALIGNMENT}, .capacity = capacity};
+    return a;
+}
+
+static void destroy(allocation *a) {
+    if (is_mapped(a->capacity))
+        as_os_unmap(a, AS_ALIGNMENT + a->capacity);
+    else
+        free(a);
+}
+
+static allocation *take_locked(int i) {
+    allocation *a = cache.free[i].block;
+    cache.cached_bytes -= a->capacity;
+    cache.free[i] = cache.free[--cache.count];
+    return a;
+}
+
+/* A free block of `bytes` to `most`, or null. */
+static allocation *reuse(i64 bytes, i64 most) {
+    int fit = -1, outgrown = -1;
+    lock();
+    for (int i = cache.count - 1; i >= 0; i--) {
+        i64 capacity = cache.free[i].capacity;
+        if (capacity >= bytes && capacity <= most && (fit < 0 || capacity < cache.free[fit].capacity)) fit = i;
+        if (capacity < bytes && (outgrown < 0 || capacity > cache.free[outgrown].capacity)) outgrown = i;
+    }
+    allocation *a = fit >= 0 ? take_locked(fit) : outgrown >= 0 && most == MAX_BYTES ? take_locked(outgrown) : NULL;
+    unlock();
+    if (!a || fit >= 0) return a;
+    destroy(a);
+    return NULL;
+}
+
+/* The cache holds at most twice what calls have needed at once, however many results callers kept and then dropped. */
+static void recycle(allocation *a) {
+    int kept = 0;
+    if (is_cached(a->capacity)) {
+        lock();
+        kept = cache.count < MAX_CACHED && cache.cached_bytes + a->capacity <= 2 * cache.peak_bytes;
+        if (kept) {
+            cache.free[cache.count].capacity = a->capacity;
+            cache.free[cache.count++].block = a;
+            cache.cached_bytes += a->capacity;
+        }
+        unlock();
+    }
+    if (!kept) destroy(a);
+}
+
+static void count_working(allocation *a, int sign) {
+    if (!is_cached(a->capacity)) return;
+    lock();
+    cache.working_bytes += sign * a->capacity;
+    cache.peak_bytes = as_max(cache.peak_bytes, cache.working_bytes);
+    unlock();
+}
+
+i64 as_memory_trim(void) {
+    for (i64 bytes = 0;;) {
+        lock();
+        cache.peak_bytes = cache.working_bytes;
+        allocation *a = cache.count ? take_locked(0) : NULL;
+        unlock();
+        if (!a) return bytes;
+        bytes += a->capacity;
+        destroy(a);
+    }
+}
+
+void as_retain(as_context *context, as_block *block) {
+    as_call *call = (as_call *)context;
+    allocation *a = (allocation *)block;
+    if (!a || a->references++) return;
+    a->link = &call->held;
+    if ((a->next = call->held)) a->next->link = &a->next;
+    call->held = a;
+    count_working(a, 1);
+}
+
+void as_release(as_context *context, as_block *block) {
+    (void)context;
+    allocation *a = (allocation *)block;
+    if (!a || --a->references) return;
+    if ((*a->link = a->next)) a->next->link = a->link;
+    count_working(a, -1);
+    if (!a->owners) recycle(a);
+}
+
+static as_block *obtain(as_context *context, i64 bytes, i64 most) {
+    as_call *call = (as_call *)context;
+    if (bytes < 0 || bytes > MAX_BYTES) {
+        as_call_fail(call, AS_OUT_OF_MEMORY, "at these shapes the model needs a tensor too large for any memory");
+        return NULL;
+    }
+    allocation *a = is_cached(bytes) ? reuse(bytes, most) : NULL;
+    if (!a) a = create(bytes);
+    if (!a && as_memory_trim()) a = create(bytes);
+    if (!a) {
+        as_call_fail(call, AS_OUT_OF_MEMORY, "at these shapes the model needs a block of %lld bytes, and the system has none",
+                     (long long)bytes);
+        return NULL;
+    }
+    a->used = bytes;
+    as_retain(context, &a->block);
+    return &a->block;
+}
+
+as_block *as_allocate(as_context *context, i64 bytes) { return obtain(context, bytes, MAX_BYTES); }
+
+as_block *as_append(as_context *context, as_block *owner, const void *data, i64 kept, i64 total) {
+    allocation *a = (allocation *)owner;
+    if (a && data == owner->data && kept == a->used && total >= kept && total <= a->capacity) {
+        as_retain(context, owner);
+    } else {
+        i64 room = total < 0 || total > MAX_BYTES / 4 ? total : 2 * total;
+        if (!(a = (allocation *)obtain(context, room, room == total ? room : 2 * room))) return NULL;
+        if (kept) memcpy(a->block.data, data, kept);
+    }
+    a->used = total;
+    return &a->block;
+}
+
+as_block *as_block_snug(as_context *context, as_block *block, i64 bytes) {
+    i64 most = 2 * bytes + CACHED_FROM;
+    if (((allocation *)block)->capacity <= most) {
+        as_retain(context, block);
+        return block;
+    }
+    as_block *copy = obtain(context, bytes, most);
+    if (copy) memcpy(copy->data, block->data, bytes);
+    return copy;
+}
+
+void *as_scratch(as_context *context, i64 bytes) {
+    as_call *call = (as_call *)context;
+    if (!call->scratch || EXACT || bytes < 0 || ((allocation *)call->scratch)->capacity < bytes) {
+        as_release(context, call->scratch);
+        call->scratch = as_allocate(context, bytes);
+    }
+    return call->scratch ? call->scratch->data : NULL;
+}
+
+void as_block_own(as_block *block) { ((allocation *)block)->owners++; }
+
+void as_block_disown(as_block *block) {
+    allocation *a = (allocation *)block;
+    if (a && !--a->owners && !a->references) recycle(a);
+}
+
+void as_block_truncate(as_block *block, i64 bytes) { ((allocation *)block)->used = bytes; }
+
+void as_memory_leave(as_call *call) {
+    while (call->held) {
+        call->held->references = 1;
+        as_release(&call->link.context, &call->held->block);
+    }
+    call->scratch = NULL;
+}

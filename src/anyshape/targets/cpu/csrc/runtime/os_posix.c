@@ -1,0 +1,163 @@
+/* os.h on Linux and macOS. */
+#ifndef _WIN32
+#ifndef _GNU_SOURCE
+#define _GNU_SOURCE
+#endif
+#include "os.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <time.h>
+#include <unistd.h>
+#ifdef __linux__
+#include <sys/syscall.h>
+#endif
+
+enum { STACK_BYTES = 8 << 20 };
+
+i64 as_os_nanoseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (i64)now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+void as_os_yield(void) { sched_yield(); }
+
+int as_os_spawn(void *(*body)(void *), void *argument) {
+    pthread_attr_t attributes;
+    pthread_t thread;
+    sigset_t all, before;
+    if (pthread_attr_init(&attributes)) return 0;
+    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+    pthread_attr_setstacksize(&attributes, STACK_BYTES);
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    int failed = pthread_create(&thread, &attributes, body, argument);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    pthread_attr_destroy(&attributes);
+    return !failed;
+}
+
+void as_os_after_fork(void (*in_child)(void)) {
+#if defined(__GLIBC__) && !defined(__SANITIZE_THREAD__)
+    /* glibc keeps pthread_atfork in a static archive, which a link without a system toolchain does not have. */
+    extern int __register_atfork(void (*)(void), void (*)(void), void (*)(void), void *);
+    __register_atfork(NULL, NULL, in_child, NULL);
+#else
+    pthread_atfork(NULL, NULL, in_child);
+#endif
+}
+
+void *as_os_map(i64 bytes) {
+    /* Only an aligned range can be a huge page, so map more than is needed and return both ends. */
+    char *mapped = mmap(NULL, bytes + AS_HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
+    if (mapped == MAP_FAILED) return NULL;
+    i64 before = -(u64)mapped % AS_HUGE_PAGE;
+    if (before) munmap(mapped, before);
+    munmap(mapped + before + bytes, AS_HUGE_PAGE - before);
+#ifdef MADV_HUGEPAGE
+    madvise(mapped + before, bytes, MADV_HUGEPAGE);
+#endif
+    return mapped + before;
+}
+
+void as_os_unmap(void *start, i64 bytes) { munmap(start, bytes); }
+
+#ifdef __linux__
+
+enum { FUTEX_WAIT_PRIVATE = 128, FUTEX_WAKE_PRIVATE = 129, PATH_BYTES = 1024 };
+
+void as_os_sleep(int *word) { syscall(SYS_futex, word, FUTEX_WAIT_PRIVATE, 1, NULL, NULL, 0); }
+void as_os_wake(int *word) { syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, 1, NULL, NULL, 0); }
+
+static int read_text(const char *folder, const char *name, char *text, int size) {
+    char path[2 * PATH_BYTES];
+    snprintf(path, sizeof path, "%s/%s", folder, name);
+    FILE *file = fopen(path, "re");
+    if (!file) return 0;
+    text[fread(text, 1, size - 1, file)] = 0;
+    fclose(file);
+    return 1;
+}
+
+/* The cores that one control group's quota pays for, in either version's files; 0 if it has none. */
+static i64 quota_of(const char *group) {
+    char text[64], *rest;
+    double quota = 0, period = 0;
+    if (read_text(group, "cpu.max", text, sizeof text)) {
+        quota = strtod(text, &rest);
+        period = strtod(rest, NULL);
+    } else if (read_text(group, "cpu.cfs_quota_us", text, sizeof text)) {
+        quota = strtod(text, NULL);
+        if (read_text(group, "cpu.cfs_period_us", text, sizeof text)) period = strtod(text, NULL);
+    }
+    return quota > 0 && period > 0 ? as_max(1, (i64)(quota / period + 0.5)) : 0;
+}
+
+/* A quota on any ancestor of the process's group applies too. */
+static i64 limit_by_quota(i64 cores, const char *mount, const char *group) {
+    char path[PATH_BYTES];
+    snprintf(path, sizeof path, "%s%.*s", mount, (int)strcspn(group, "\n"), group);
+    while (strlen(path) >= strlen(mount)) {
+        i64 quota = quota_of(path);
+        if (quota) cores = as_min(cores, quota);
+        *strrchr(path, '/') = 0;
+    }
+    return cores;
+}
+
+int as_os_cores(void) {
+    u64 allowed[64] = {0};
+    i64 cores = 0;
+    if (syscall(SYS_sched_getaffinity, 0, sizeof allowed, allowed) > 0)
+        for (int i = 0; i < 64; i++) cores += __builtin_popcountll(allowed[i]);
+    if (!cores) cores = sysconf(_SC_NPROCESSORS_ONLN);
+    char groups[4 * PATH_BYTES];
+    const char *line;
+    if (read_text("/proc/self", "cgroup", groups, sizeof groups)) {
+        if ((line = strstr(groups, ":cpu,")) || (line = strstr(groups, ":cpu:")) || (line = strstr(groups, ",cpu:")))
+            cores = limit_by_quota(cores, "/sys/fs/cgroup/cpu", strchr(line + 1, ':') + 1);
+        else if ((line = strstr(groups, "0::")))
+            cores = limit_by_quota(cores, "/sys/fs/cgroup", line + 3);
+    }
+    return (int)as_max(cores, 1);
+}
+
+#else
+
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
+static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+static void forget_sleepers(void) {
+    pthread_mutex_init(&mutex, NULL);
+    pthread_cond_init(&changed, NULL);
+}
+
+static void watch_forks(void) { as_os_after_fork(forget_sleepers); }
+
+void as_os_sleep(int *word) {
+    pthread_once(&once, watch_forks);
+    pthread_mutex_lock(&mutex);
+    while (__atomic_load_n(word, __ATOMIC_SEQ_CST) == 1) pthread_cond_wait(&changed, &mutex);
+    pthread_mutex_unlock(&mutex);
+}
+
+void as_os_wake(int *word) {
+    (void)word;
+    pthread_mutex_lock(&mutex);
+    pthread_cond_broadcast(&changed);
+    pthread_mutex_unlock(&mutex);
+}
+
+int as_os_cores(void) { return (int)as_max(sysconf(_SC_NPROCESSORS_ONLN), 1); }
+
+#endif
+#else
+typedef int as_not_this_system;
+#endif
