@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from anyshape.dtypes import F32, DType
 from anyshape.ir import Array
 from anyshape.targets.cpu.machine import Machine
 
@@ -25,10 +26,10 @@ def panels(columns: int, machine: Machine) -> Iterator[tuple[int, int]]:
     return ((start, min(full, padded - start)) for start in range(0, padded, full))
 
 
-def pack_panels(matrix: Array, machine: Machine) -> Array:
-    """`[..., depth, columns]` as float32 `[..., depth * padded columns]`: one run of panels for each matrix."""
+def pack_panels(matrix: Array, machine: Machine, dtype: DType = F32) -> Array:
+    """`[..., depth, columns]` as `[..., depth * padded columns]` of `dtype`: one run of panels for each matrix."""
     *batch, depth, columns = matrix.shape
-    packed = np.zeros((*batch, depth * padded_columns(columns, machine)), np.float32)
+    packed = np.zeros((*batch, depth * padded_columns(columns, machine)), dtype.numpy)
     for start, width in panels(columns, machine):
         panel = packed[..., start * depth : (start + width) * depth].reshape(*batch, depth, width)
         panel[..., : columns - start] = matrix[..., start : start + width]

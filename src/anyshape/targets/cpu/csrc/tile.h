@@ -27,6 +27,9 @@
 #define AS_UNROLLED _Pragma("GCC unroll 32")
 #endif
 #define AS_ROLLED _Pragma("GCC unroll 1")
+/* Hides where a pointer came from. Otherwise the compiler saves registers by deriving each row of a tile from the one
+ * before, inside the loop. */
+#define AS_OPAQUE(pointer) __asm__("" : "+r"(pointer))
 
 /* Vector v of row r is sums[r * vectors + v]. */
 typedef struct as_tile {
@@ -69,10 +72,15 @@ AS_INLINE void as_tile_step(as_tile *t, int rows, int vectors, const f32 *const 
 /* Adds a[r][k * a_step] * b[k * b_stride + column] for each k below `depth`. In a panel, `b_stride` is its width. */
 AS_INLINE void as_tile_accumulate(as_tile *t, int rows, int vectors, const f32 *const *a, i64 a_step, const f32 *b,
                                   i64 b_stride, i64 depth) {
+    const f32 *starts[AS_TILE_SUMS];
+    AS_UNROLLED for (int r = 0; r < rows; r++) {
+        starts[r] = a[r];
+        AS_OPAQUE(starts[r]);
+    }
     AS_ROLLED for (i64 k = 0; k < depth; k++, b += b_stride) {
         vf32 row[AS_TILE_SUMS];
         AS_UNROLLED for (int v = 0; v < vectors; v++) row[v] = as_load_f32(b + v * AS_LANES, AS_LANES);
-        as_tile_step(t, rows, vectors, a, k * a_step, row);
+        as_tile_step(t, rows, vectors, starts, k * a_step, row);
     }
 }
 

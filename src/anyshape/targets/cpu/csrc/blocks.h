@@ -1,0 +1,43 @@
+/* Shares the result of a matrix product among threads, in rectangular blocks. */
+#ifndef AS_BLOCKS_H
+#define AS_BLOCKS_H
+
+#include "tile.h"
+
+/* The columns that go to the epilogue together: whole panels, and several cache lines of each row. */
+#define AS_STRIP 64
+#define AS_CACHE_LINE 64
+
+#ifndef T_SHARE_ROWS
+#define T_SHARE_ROWS 48
+#endif
+/* In cycles: the least work that repays waking other threads, and the least that repays claiming a task. */
+enum { AS_PARALLEL_COST = 6000, AS_TASK_COST = 2000 };
+/* With this many rows each, threads gain more from keeping their own rows in cache than from sharing out the weights. */
+enum { AS_OWN_ROWS = T_SHARE_ROWS };
+
+typedef struct as_rectangle {
+    i64 batch, row, rows, column, columns;
+} as_rectangle;
+
+typedef void as_block_task(const void *job, as_rectangle block, int worker);
+
+/* `batches` results of `rows` by `columns`, none of them 0, that take about `cost` cycles in all. */
+typedef struct as_blocks {
+    i64 batches, rows, columns;
+    i64 block_rows, block_columns; /* the most that a block may have */
+    f64 cost;
+} as_blocks;
+
+/* Runs `task` on every block. A worker tends to get the blocks of a row from left to right. */
+void as_each_block(as_context *, as_blocks, as_block_task *task, const void *job);
+
+/* The height of the next tile. The last two share their rows, since a very low tile cannot keep the multipliers busy. */
+AS_INLINE i64 as_next_tile_rows(i64 left) {
+    return left <= AS_TILE_ROWS ? left : left < AS_TILE_ROWS + 4 ? (left + 1) / 2 : AS_TILE_ROWS;
+}
+
+/* Asks for a line to be brought as far as the second-level cache. Any address is harmless. */
+AS_INLINE void as_fetch(u64 address) { __builtin_prefetch((const void *)address, 0, 2); }
+
+#endif

@@ -1,0 +1,223 @@
+/* Blocks a product for the caches. A strip of the right matrix stays in cache while the rows of a block pass over it,
+ * and meanwhile its tiles fetch the next strip from memory. Each sum takes its terms in order of depth, so neither
+ * the blocking, nor the number of threads, nor the type of the panels changes a result. */
+#include "matmul_tiles.h"
+#include "transpose.h"
+
+#ifndef T_KC
+#define T_KC 512
+#endif
+#ifndef T_KC_FEW
+#define T_KC_FEW 96
+#endif
+#ifndef T_ABYTES
+#define T_ABYTES (384 << 10)
+#endif
+#ifndef T_DIST
+#define T_DIST 4096
+#endif
+#ifndef T_FIN
+#define T_FIN 384
+#endif
+#ifndef T_WIDE
+#define T_WIDE 1
+#endif
+#ifndef T_FEW
+#define T_FEW 30
+#endif
+enum {
+    BLOCK_DEPTH = T_KC,
+    /* Few rows wait for memory rather than for arithmetic. Short blocks let the two overlap from the start. */
+    FEW_ROWS = T_FEW,
+    FEW_ROWS_DEPTH = T_KC_FEW,
+    /* The rows of a block should stay in the second-level cache, yet be enough to hide fetching the weights. */
+    BLOCK_BYTES = T_ABYTES,
+    LEAST_BLOCK_ROWS = 96,
+    MOST_BLOCK_ROWS = 384,
+    /* How far a lone tile fetches ahead of itself. */
+    STREAM_BYTES = T_DIST,
+    STREAM_ROWS = 16,
+    /* The fewest results that repay a call of the epilogue. */
+    FINISHED_ELEMENTS = T_FIN,
+};
+
+typedef struct job {
+    const as_product *product;
+    as_epilogue epilogue;
+    i64 block_depth;
+    /* Each worker's memory holds sums, then a strip of the right matrix, then a block of the left one. */
+    f32 *scratch;
+    i64 sums_size, strip_size, worker_size;
+} job;
+
+/* Copies a matrix with any strides into rows that are padded with zeros to whole vectors. */
+static void copy_matrix(f32 *to, i64 to_stride, const f32 *from, i64 row_stride, i64 column_stride, i64 rows,
+                        i64 columns) {
+    if (column_stride == 1 || columns == 1) {
+        for (i64 r = 0; r < rows; r++) {
+            for (i64 c = 0; c < columns; c += AS_LANES) {
+                as_store_f32(to + r * to_stride + c, as_load_f32(from + r * row_stride + c, columns - c), AS_LANES);
+            }
+        }
+    } else if (row_stride == 1) {
+        for (i64 c = 0; c < columns; c += AS_LANES) {
+            for (i64 r = 0; r < rows; r += AS_LANES) {
+                vf32 square[AS_LANES];
+                AS_UNROLLED for (int i = 0; i < AS_LANES; i++) {
+                    const f32 *column = from + (c + i) * column_stride + r;
+                    square[i] = c + i < columns ? as_load_f32(column, rows - r) : as_splat_f32(0);
+                }
+                as_transpose(square);
+                AS_UNROLLED for (int i = 0; i < AS_LANES; i++) {
+                    if (r + i < rows) as_store_f32(to + (r + i) * to_stride + c, square[i], AS_LANES);
+                }
+            }
+        }
+    } else {
+        for (i64 r = 0; r < rows; r++) {
+            as_store_f32(to + r * to_stride + (columns - 1) / AS_LANES * AS_LANES, as_splat_f32(0), AS_LANES);
+            for (i64 c = 0; c < columns; c++) to[r * to_stride + c] = from[r * row_stride + c * column_stride];
+        }
+    }
+}
+
+static panel copied_panel(const f32 *copy, int vectors) {
+    return (panel){(const char *)copy, vectors * sizeof(vf32), AS_PANELS_F32, vectors, 0, (u64)copy, 0};
+}
+
+/* Rows [k, k + depth) of the panel at `column` of a strided matrix, for `tiles` tiles. */
+static panel strided_panel(const as_product *p, const f32 *right, i64 k, i64 depth, i64 column, i64 tiles, f32 *copy) {
+    const as_matrix *m = &p->right;
+    const f32 *first = right + k * m->row_stride + column * m->column_stride;
+    i64 columns = as_min(AS_PANEL, p->columns - column), stride = m->row_stride * (i64)sizeof(f32);
+    int vectors = (int)as_ceildiv(columns, AS_LANES);
+    if (m->column_stride == 1 && columns == AS_PANEL) {
+        u64 ahead = (u64)first + STREAM_ROWS * stride;
+        return (panel){(const char *)first, stride, AS_PANELS_F32, vectors, tiles > 2 ? copy : 0, ahead, stride};
+    }
+    copy_matrix(copy, vectors * AS_LANES, first, m->row_stride, m->column_stride, depth, columns);
+    return copied_panel(copy, vectors);
+}
+
+/* The same for packed weights. The rows that follow are `next` elements further on. */
+static panel packed_panel(const as_product *p, const char *right, i64 k, i64 depth, i64 column, i64 tiles, f32 *copy,
+                          i64 next) {
+    i64 width = as_panel_width(column, p->columns), size = element_size(p->storage), stride = width * size;
+    const char *first = right + column * p->depth * size + k * stride;
+    u64 ahead = (u64)first + (tiles == 1 ? STREAM_BYTES / (AS_STRIP / AS_PANEL) : next * size);
+    panel result = {first, stride, p->storage, (int)(width / AS_LANES), 0, ahead, as_ceildiv(stride, tiles)};
+    if (p->storage == AS_PANELS_F32) return result;
+    if (width == AS_PANEL) {
+        result.copy = tiles > 2 ? copy : 0;
+        return result;
+    }
+    for (int v = 0; v < depth * result.vectors; v++) {
+        as_store_f32(copy + v * AS_LANES, load_weights(first, v, p->storage), AS_LANES);
+    }
+    return copied_panel(copy, result.vectors);
+}
+
+AS_INLINE void run_tile(const band *x, panel *p, f32 *c, i64 rows, int is_strided) {
+    const stored_tiles *stored = &tiles_for[p->storage];
+    if (p->copy) {
+        stored->copying(x, p, c);
+        panel copied = copied_panel(p->copy, p->vectors);
+        if (!is_strided) copied.ahead = p->ahead, copied.ahead_step = p->ahead_step;
+        *p = copied;
+    } else if (p->vectors == AS_TILE_VECTORS && (p->storage != AS_PANELS_F32 || p->stride != AS_PANEL * 4 || p->ahead_step * STEPS_PER_FETCH > AS_CACHE_LINE)) {
+        stored->streaming[rows - 1](x, p, c);
+    } else {
+        cached_tiles[p->vectors - 1][rows - 1](x, p, c);
+    }
+    p->ahead += p->ahead_step * x->depth;
+}
+
+/* Whether a strip is whole and was left where it is, so that its panels are evenly spaced. */
+AS_INLINE int is_whole_strip(const panel *panels, i64 count) {
+    const panel *last = &panels[count - 1];
+    return count == AS_STRIP / AS_PANEL && last->vectors == AS_TILE_VECTORS && last->ahead_step != 0;
+}
+
+static void multiply_block(const void *argument, as_rectangle block, int worker) {
+    const job *j = argument;
+    const as_product *p = j->product;
+    i64 left_offset, right_offset;
+    as_batch_offsets(p, block.batch, &left_offset, &right_offset);
+    const f32 *left = (const f32 *)p->left.data + left_offset + block.row * p->left.row_stride;
+    const char *right = (const char *)p->right.data + right_offset * element_size(p->storage);
+    f32 *sums = j->scratch + worker * j->worker_size, *strip = sums + j->sums_size, *left_copy = strip + j->strip_size;
+    i64 tiles = as_ceildiv(block.rows, AS_TILE_ROWS), first_row = block.batch * p->rows + block.row;
+    int is_strided = p->storage == AS_STRIDED, is_split = p->depth > j->block_depth;
+
+    for (i64 k = 0; k == 0 || k < p->depth; k += j->block_depth) {
+        i64 depth = as_min(j->block_depth, p->depth - k), a_stride = p->left.row_stride;
+        int is_last = k + depth == p->depth;
+        const f32 *a = left + k * p->left.column_stride;
+        if (p->left.column_stride != 1) {
+            copy_matrix(left_copy, j->block_depth, a, a_stride, p->left.column_stride, block.rows, depth);
+            a = left_copy, a_stride = j->block_depth;
+        }
+        for (i64 done = 0; done < block.columns; done += AS_STRIP) {
+            i64 column = block.column + done, columns = as_min(AS_STRIP, block.columns - done);
+            i64 count = as_ceildiv(columns, AS_PANEL), width = as_ceildiv(columns, AS_LANES) * AS_LANES;
+            i64 next = done + AS_STRIP < block.columns ? AS_STRIP * p->depth
+                       : is_last                       ? AS_STRIP * p->depth - k * AS_PANEL
+                                                       : depth * AS_PANEL - done * p->depth;
+            panel panels[AS_STRIP / AS_PANEL];
+            for (i64 i = 0; i < count; i++) {
+                f32 *copy = strip + i * AS_PANEL * depth;
+                i64 at = column + i * AS_PANEL;
+                panels[i] = is_strided ? strided_panel(p, (const f32 *)right, k, depth, at, tiles, copy)
+                                       : packed_panel(p, right, k, depth, at, tiles, copy, next);
+            }
+            /* Sums that are not resumed reuse the same few lines of memory. */
+            f32 *pending = is_split ? sums + done * block.rows : sums, *c = pending;
+            for (i64 row = 0, finished = 0; row < block.rows;) {
+                i64 rows = as_next_tile_rows(block.rows - row);
+                band x = {a + row * a_stride, a_stride, depth, width, k > 0};
+                if (block.rows == 1 && is_whole_strip(panels, count)) {
+                    tiles_for[panels->storage].row(&x, panels, c);
+                } else {
+                    for (i64 i = 0; i < count; i++) run_tile(&x, &panels[i], c + i * AS_PANEL, rows, is_strided);
+                }
+                row += rows, c += rows * width;
+                if (is_last && (row == block.rows || c - pending >= FINISHED_ELEMENTS)) {
+                    as_finish(j->epilogue, first_row + finished, row - finished, column, columns, pending, width);
+                    finished = row;
+                    pending = c = is_split ? c : sums;
+                }
+            }
+        }
+    }
+}
+
+static int prefers_inner_products(const as_product *p) {
+    if (p->storage != AS_STRIDED || p->left.column_stride != 1 || p->right.row_stride != 1) return 0;
+    /* Summing the lanes of a result costs about as much as ten more vectors of depth. */
+    return p->rows <= 4 ? p->depth >= 2 * AS_LANES : p->columns * (p->depth / AS_LANES + 10) < p->depth;
+}
+
+int as_matmul(as_context *context, const as_product *p, as_epilogue epilogue) {
+    if (prefers_inner_products(p)) {
+        as_inner_products(context, p, epilogue);
+        return AS_OK;
+    }
+    int copies_left = p->left.column_stride != 1;
+    i64 most_depth = p->rows > FEW_ROWS ? BLOCK_DEPTH : p->rows > AS_TILE_ROWS ? FEW_ROWS_DEPTH : BLOCK_DEPTH;
+    i64 depth = as_max(p->depth, 1), even_depth = as_ceildiv(depth, as_ceildiv(depth, most_depth));
+    i64 block_depth = as_ceildiv(even_depth, AS_LANES) * AS_LANES;
+    i64 block_columns = copies_left ? 4 * AS_STRIP : T_WIDE * AS_STRIP;
+    i64 fitting_rows = BLOCK_BYTES / (i64)sizeof(f32) / (block_columns > AS_STRIP ? block_depth : depth);
+    i64 block_rows = as_min(p->rows, as_min(MOST_BLOCK_ROWS, as_max(LEAST_BLOCK_ROWS, fitting_rows)));
+
+    job j = {p, epilogue, block_depth, 0, block_rows * block_columns, block_depth * AS_STRIP, 0};
+    j.worker_size = j.sums_size + j.strip_size + (copies_left ? block_rows * block_depth : 0);
+    j.scratch = as_scratch(context, context->threads * j.worker_size * (i64)sizeof(f32));
+    if (!j.scratch) return AS_OUT_OF_MEMORY;
+
+    /* A vector of weights costs about as much to load as to use on four rows, and a result as much as eight terms. */
+    i64 batches = as_batch_count(p);
+    f64 cost = (f64)batches * (f64)(p->rows + 4) * (f64)(depth + 8) * (f64)as_ceildiv(p->columns, AS_LANES) / 2;
+    as_each_block(context, (as_blocks){batches, p->rows, p->columns, block_rows, block_columns, cost}, multiply_block, &j);
+    return AS_OK;
+}

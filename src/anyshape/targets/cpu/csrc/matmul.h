@@ -1,0 +1,54 @@
+/* Matrix products in float32. */
+#ifndef AS_MATMUL_H
+#define AS_MATMUL_H
+
+#include "abi.h"
+
+/* How a right matrix is stored: with any strides, or in the panels of `tile.h` with elements of some type. */
+typedef enum as_storage { AS_STRIDED, AS_PANELS_F32, AS_PANELS_BF16, AS_PANELS_F16 } as_storage;
+
+/* Strides count elements. Panels have only batch strides. */
+typedef struct as_matrix {
+    const void *data;
+    i64 row_stride, column_stride;
+} as_matrix;
+
+typedef struct as_batch_axis {
+    i64 extent, left_stride, right_stride;
+} as_batch_axis;
+
+/* `rows` by `depth` times `depth` by `columns`, at each index of the batch axes. Only `depth` may be 0. */
+typedef struct as_product {
+    i64 rows, depth, columns;
+    as_matrix left, right;
+    as_storage storage;
+    int batch_rank;
+    const as_batch_axis *batch;
+} as_product;
+
+/* The epilogue sees the results of the batch one below the other. */
+int as_matmul(as_context *, const as_product *, as_epilogue);
+
+/* The same as inner products, for matrices that are both contiguous along the depth. `as_matmul` chooses this when one
+ * side is too thin to fill a register tile. */
+void as_inner_products(as_context *, const as_product *, as_epilogue);
+
+AS_INLINE i64 as_batch_count(const as_product *p) {
+    i64 count = 1;
+    for (int axis = 0; axis < p->batch_rank; axis++) count *= p->batch[axis].extent;
+    return count;
+}
+
+/* Where the matrices of one product of the batch begin, in elements. */
+AS_INLINE void as_batch_offsets(const as_product *p, i64 index, i64 *left, i64 *right) {
+    *left = *right = 0;
+    for (int axis = p->batch_rank - 1; axis >= 0; axis--) {
+        const as_batch_axis *along = &p->batch[axis];
+        i64 position = axis ? index % along->extent : index;
+        if (axis) index /= along->extent;
+        *left += position * along->left_stride;
+        *right += position * along->right_stride;
+    }
+}
+
+#endif

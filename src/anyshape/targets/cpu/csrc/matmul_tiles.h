@@ -1,0 +1,163 @@
+/* The innermost loops of `matmul.c`: one function for each shape of tile and each type of weight. */
+#ifndef AS_MATMUL_TILES_H
+#define AS_MATMUL_TILES_H
+
+#include "blocks.h"
+#include "matmul.h"
+
+/* A run of rows of one panel. */
+typedef struct panel {
+    const char *data;
+    i64 stride; /* in bytes */
+    as_storage storage;
+    int vectors;
+    f32 *copy;      /* if not null, the next tile leaves the rows here as float32 */
+    u64 ahead;      /* the weights that are needed later, which tiles fetch as they work... */
+    i64 ahead_step; /* ...at this many bytes for each step of depth */
+} panel;
+
+/* What the tiles of one band of rows share. */
+typedef struct band {
+    const f32 *a;
+    i64 a_stride, depth, c_stride;
+    int resumes; /* whether the sums continue from what the result holds */
+} band;
+
+typedef void tile_function(const band *, const panel *, f32 *c);
+
+AS_INLINE i64 element_size(as_storage storage) { return storage == AS_PANELS_BF16 || storage == AS_PANELS_F16 ? 2 : 4; }
+
+AS_INLINE vf32 load_weights(const char *row, int vector, as_storage storage) {
+    if (element_size(storage) == 4) return as_load_f32((const f32 *)row + vector * AS_LANES, AS_LANES);
+    vu16 bits = as_load_u16((const u16 *)row + vector * AS_LANES, AS_LANES);
+#if defined(__F16C__) || defined(__aarch64__) /* No other target is given float16 panels. */
+    typedef _Float16 halves __attribute__((vector_size(sizeof bits)));
+    if (storage == AS_PANELS_F16) return AS_CONVERT((halves)bits, vf32);
+#endif
+    return (vf32)(AS_CONVERT(bits, vu32) << 16);
+}
+
+#ifndef T_L1
+#define T_L1 0
+#endif
+#ifndef T_UNROLL
+#define T_UNROLL 2
+#endif
+
+enum { STEPS_PER_FETCH = T_UNROLL };
+
+AS_INLINE void step(as_tile *t, int rows, int vectors, const f32 *const *a, i64 k, const char *b, as_storage storage,
+                    int copies, f32 *copy) {
+    vf32 row[AS_TILE_VECTORS];
+    AS_UNROLLED for (int v = 0; v < vectors; v++) {
+        row[v] = load_weights(b, v, storage);
+        if (T_L1 && v * AS_LANES * element_size(storage) % AS_CACHE_LINE == 0) __builtin_prefetch(b + T_L1 + v * AS_LANES * element_size(storage));
+        if (copies) as_store_f32(copy + v * AS_LANES, row[v], AS_LANES);
+    }
+    as_tile_step(t, rows, vectors, a, k, row);
+}
+
+/* `lines` is how many cache lines each step of depth fetches. */
+AS_INLINE void multiply(const band *x, const panel *p, f32 *c, int rows, int vectors, as_storage storage, int copies,
+                        int lines) {
+    as_tile t;
+    const f32 *a[AS_TILE_ROWS];
+    AS_UNROLLED for (int r = 0; r < rows; r++) {
+        a[r] = x->a + r * x->a_stride + x->depth;
+        AS_OPAQUE(a[r]);
+    }
+    if (x->resumes) {
+        as_tile_load(&t, rows, vectors, c, x->c_stride);
+    } else {
+        as_tile_clear(&t, rows, vectors);
+    }
+    const char *b = p->data;
+    f32 *copy = p->copy;
+    u64 ahead = p->ahead;
+    i64 stride = p->stride, ahead_step = p->ahead_step;
+    i64 k = -x->depth;
+    /* Steps of few sums share one fetch and one branch, or issuing instructions would limit them. */
+    if (lines == 0) {
+        for (ahead_step *= STEPS_PER_FETCH; k <= -STEPS_PER_FETCH; k += STEPS_PER_FETCH, ahead += ahead_step) {
+            as_fetch(ahead);
+            AS_UNROLLED for (int i = 0; i < STEPS_PER_FETCH; i++) {
+                step(&t, rows, vectors, a, k + i, b + i * vectors * sizeof(vf32), storage, 0, 0);
+                __asm__ volatile("" ::: "memory"); /* loads that moved ahead of this would spill sums */
+            }
+            b += STEPS_PER_FETCH * vectors * sizeof(vf32);
+        }
+    }
+    AS_ROLLED for (; k < 0; k++, b += stride, ahead += ahead_step, copy += copies * AS_PANEL) {
+        AS_UNROLLED for (int i = 0; i < lines; i++) as_fetch(ahead + i * AS_CACHE_LINE);
+        step(&t, rows, vectors, a, k, b, storage, copies, copy);
+    }
+    as_tile_store(&t, rows, vectors, c, x->c_stride);
+}
+
+#define ROW_LINES(COLUMNS, STORAGE) ((int)as_ceildiv((COLUMNS) * element_size(STORAGE), AS_CACHE_LINE))
+
+/* One row alone takes a whole strip at once, to have enough independent sums. */
+AS_INLINE void multiply_row(const band *x, const panel *p, f32 *c, as_storage storage) {
+    enum { PANELS = AS_STRIP / AS_PANEL, VECTORS = AS_STRIP / AS_LANES };
+    as_tile t;
+    if (x->resumes) {
+        as_tile_load(&t, 1, VECTORS, c, 0);
+    } else {
+        as_tile_clear(&t, 1, VECTORS);
+    }
+    i64 apart = PANELS > 1 ? p[1].data - p->data : 0, distance = (i64)(p->ahead - (u64)p->data);
+    const char *b = p->data;
+    AS_ROLLED for (i64 k = 0; k < x->depth; k++, b += p->stride) {
+        vf32 factor = as_splat_f32(x->a[k]);
+        AS_UNROLLED for (int i = 0; i < PANELS; i++) {
+            AS_UNROLLED for (int line = 0; line < ROW_LINES(AS_PANEL, storage); line++) {
+                as_fetch((u64)(b + i * apart) + distance + line * AS_CACHE_LINE);
+            }
+            AS_UNROLLED for (int v = 0; v < AS_TILE_VECTORS; v++) {
+                t.sums[i * AS_TILE_VECTORS + v] += factor * load_weights(b + i * apart, v, storage);
+            }
+        }
+    }
+    as_tile_store(&t, 1, VECTORS, c, 0);
+}
+
+#define EACH_HEIGHT(F, X) F(1, X) F(2, X) F(3, X) F(4, X) F(5, X) F(6, X)
+#define EACH_STORAGE(F) F(AS_PANELS_F32) F(AS_PANELS_BF16) F(AS_PANELS_F16)
+#if AS_TILE_VECTORS == 4
+#define EACH_WIDTH(F) F(1) F(2) F(3) F(4)
+#else
+#define EACH_WIDTH(F) F(1) F(2)
+#endif
+
+/* Tiles on float32 panels of any width that many tiles share, so that each has little to fetch. */
+#define CACHED_TILE(ROWS, VECTORS)                                                \
+    static void cached_##ROWS##_##VECTORS(const band *x, const panel *p, f32 *c) { \
+        multiply(x, p, c, ROWS, VECTORS, AS_PANELS_F32, 0, 0);                    \
+    }
+#define CACHED_TILES(VECTORS) EACH_HEIGHT(CACHED_TILE, VECTORS)
+#define CACHED_ENTRY(ROWS, VECTORS) [VECTORS - 1][ROWS - 1] = cached_##ROWS##_##VECTORS,
+#define CACHED_ENTRIES(VECTORS) EACH_HEIGHT(CACHED_ENTRY, VECTORS)
+EACH_WIDTH(CACHED_TILES)
+static tile_function *const cached_tiles[AS_TILE_VECTORS][AS_TILE_ROWS] = {EACH_WIDTH(CACHED_ENTRIES)};
+
+/* Tiles on whole panels as they are stored. */
+typedef struct stored_tiles {
+    tile_function *streaming[AS_TILE_ROWS], *copying, *row;
+} stored_tiles;
+
+#define STREAMING_TILE(ROWS, STORAGE)                                                       \
+    static void streaming_##ROWS##_##STORAGE(const band *x, const panel *p, f32 *c) {       \
+        multiply(x, p, c, ROWS, AS_TILE_VECTORS, STORAGE, 0, ROW_LINES(AS_PANEL, STORAGE)); \
+    }
+#define STORED_TILES(STORAGE)                                                                       \
+    EACH_HEIGHT(STREAMING_TILE, STORAGE)                                                            \
+    static void copying_##STORAGE(const band *x, const panel *p, f32 *c) {                          \
+        multiply(x, p, c, AS_TILE_ROWS, AS_TILE_VECTORS, STORAGE, 1, ROW_LINES(AS_PANEL, STORAGE)); \
+    }                                                                                               \
+    static void row_##STORAGE(const band *x, const panel *p, f32 *c) { multiply_row(x, p, c, STORAGE); }
+#define STREAMING_ENTRY(ROWS, STORAGE) streaming_##ROWS##_##STORAGE,
+#define STORED_ENTRY(STORAGE) [STORAGE] = {{EACH_HEIGHT(STREAMING_ENTRY, STORAGE)}, copying_##STORAGE, row_##STORAGE},
+EACH_STORAGE(STORED_TILES)
+static const stored_tiles tiles_for[] = {EACH_STORAGE(STORED_ENTRY)};
+
+#endif

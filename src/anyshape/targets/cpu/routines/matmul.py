@@ -1,0 +1,116 @@
+"""Matrix products in float32, by `csrc/matmul.c`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from anyshape import dims, prims
+from anyshape.dims import ONE, ZERO, Dim
+from anyshape.dtypes import BF16, F16, F32
+from anyshape.ir import Node
+from anyshape.kernels.buffers import Ref, dense_strides
+from anyshape.targets.cpu.narrow import narrowest_exact
+from anyshape.targets.cpu.panels import pack_panels, padded_columns
+from anyshape.targets.cpu.routines.base import CpuRoutine, Site
+
+_PANELS = {F32: "AS_PANELS_F32", BF16: "AS_PANELS_BF16", F16: "AS_PANELS_F16"}
+
+
+class Matmul(CpuRoutine):
+    """A constant right operand is packed while compiling. Any other operand is read through its strides."""
+
+    header = "matmul.h"
+    column_axes = 1
+
+    @classmethod
+    def takes(cls, node: Node) -> bool:
+        return isinstance(node.prim, prims.Matmul) and node.results[0].dtype.arithmetic is F32
+
+    @property
+    def flops(self) -> Dim:
+        return 2 * self.node.results[0].size * self.node.operands[0].shape[-1]
+
+    def operand_order(self, index: int) -> tuple[int, ...]:
+        *batch, depth, columns = super().operand_order(index)
+        return (*batch, columns, depth) if index == 1 and self._is_thin() else (*batch, depth, columns)
+
+    def accepts(self, index: int, ref: Ref) -> bool:
+        if index == 1 and _distinct(ref).constant() is not None:
+            return True
+        if ref.buffer.dtype is not F32:
+            return False
+        if index == 1:
+            return ref.has_unit_stride(len(ref.shape) - 2) or not self._is_thin()
+        # Rows that share a right matrix must form one matrix, or each few of them would read all of it again.
+        return self.node.operands[1].rank > 2 or ref.merged_stride(range(len(ref.shape) - 1)) is not None
+
+    def _is_thin(self) -> bool:
+        """Whether the right matrix has so few columns that inner products beat tiles, given contiguous columns."""
+        depth, columns = (extent.value for extent in self.node.operands[1].shape[-2:])
+        if depth is None or columns is None:
+            return columns is not None and columns <= self.machine.lanes // 4
+        return columns * (depth // self.machine.lanes + 10) < depth
+
+    def call(self, operands: Sequence[Ref], site: Site) -> str:
+        left, right = operands
+        data, storage, strides = self._right(right, site)
+        strides = (ZERO,) * (len(left.shape) - len(strides)) + strides
+
+        # The innermost batch axes that share a right matrix are just more rows.
+        first = len(left.shape) - 2
+        while (
+            first > 0
+            and (strides[first - 1] == 0 or left.shape[first - 1] == 1)
+            and left.merged_stride(range(first - 1, len(left.shape) - 1)) is not None
+        ):
+            first -= 1
+        row_stride = left.merged_stride(range(first, len(left.shape) - 1))
+        assert row_stride is not None
+
+        def numbers(*extents: Dim) -> str:
+            return ", ".join(map(site.number, extents))
+
+        axes = [
+            f"{{{numbers(left.shape[i], left.strides[i], strides[i])}}}" for i in range(first) if left.shape[i] != 1
+        ]
+        fields = [
+            numbers(dims.product(left.shape[first:-1]), *right.shape[-2:]),
+            f"{{{site.pointer(left)}, {numbers(row_stride, _step(left, -1))}}}",
+            f"{{{data}, {numbers(*strides[-2:])}}}",
+            storage,
+            f"{len(axes)}, (as_batch_axis[]){{{', '.join(axes)}}}" if axes else "0, 0",
+        ]
+        return f"as_matmul({site.context}, &(as_product){{{', '.join(fields)}}}, {site.result})"
+
+    def _right(self, ref: Ref, site: Site) -> tuple[str, str, tuple[Dim, ...]]:
+        """The right operand's address, its `as_storage`, and its strides there."""
+        distinct = _distinct(ref)
+        weight = distinct.constant()
+        if weight is None:
+            return site.pointer(ref), "AS_STRIDED", (*ref.strides[:-2], _step(ref, -2), _step(ref, -1))
+        order = self.operand_order(1)
+        if self._is_thin():
+            shape, storage = distinct.shape, "AS_STRIDED"
+            data = site.weights(("columns", distinct), lambda: weight.transpose(order).astype(np.float32, order="C"))
+        else:
+            dtype = narrowest_exact(weight, self.machine)
+            shape = dims.as_shape((*weight.shape[:-1], padded_columns(weight.shape[-1], self.machine)))
+            storage = _PANELS[dtype]
+            data = site.weights(("panels", distinct), lambda: pack_panels(weight, self.machine, dtype))
+        strides = dense_strides(shape, order)
+        batch = (ZERO if extent == 1 else stride for extent, stride in zip(shape[:-2], strides, strict=False))
+        return data, storage, (*batch, *strides[-2:])
+
+
+def _step(ref: Ref, axis: int) -> Dim:
+    return ONE if ref.shape[axis] == 1 else ref.strides[axis]
+
+
+def _distinct(ref: Ref) -> Ref:
+    """The matrices of a batch, without the copies that broadcasting makes."""
+    for axis, stride in enumerate(ref.strides[:-2]):
+        if stride == 0:
+            ref = ref.sliced(axis, ZERO, ONE)
+    return ref
