@@ -1,0 +1,20 @@
+"""The meaning of PyTorch's ATen operators, shared by the PyTorch and ExecuTorch front ends. It never imports torch.
+
+A rule takes Values, Dims, Numbers, Python scalars, lists and DTypes, and gives a Value, a scalar or several Values.
+"""
+
+from anyshape.frontends.aten import (
+    arithmetic,
+    creation,
+    indexing,
+    layers,
+    products,
+    reductions,
+    sampling,
+    spatial,
+    unary,
+    views,
+)
+from anyshape.frontends.aten.promotion import Number, convert, held_as
+from anyshape.frontends.aten.registry import RULES, call, find
+from anyshape.frontends.aten.scalars import SCALAR_FUNCTIONS, as_dim

@@ -1,0 +1,87 @@
+"""Matrix products and attention."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from anyshape import builder as b
+from anyshape.composites import attention as shared
+from anyshape.composites import einsum as contraction
+from anyshape.dtypes import BOOL, I32
+from anyshape.errors import Unsupported
+from anyshape.frontends.aten.promotion import Scalar, convert, promote, same_dtype, widen
+from anyshape.frontends.aten.registry import rule
+from anyshape.frontends.aten.scalars import literal
+from anyshape.ir import Value
+
+
+@rule("matmul", "mm.default", "mm.out", "bmm.default", "bmm.out", "mv", "dot", "vdot")
+def matmul(x: Value, y: Value) -> Value:
+    return b.matmul(x, y)
+
+
+@rule("_int_mm")
+def integer_matmul(x: Value, y: Value) -> Value:
+    return b.matmul(b.cast(x, I32), b.cast(y, I32))
+
+
+@rule("addmm.default", "addmm.out", "baddbmm.default", "baddbmm.out", "addmv")
+def addmm(bias: Value, x: Value, y: Value, beta: Scalar = 1, alpha: Scalar = 1) -> Value:
+    same_dtype(bias, x, y)
+    product = b.matmul(widen(x), widen(y))
+    product *= convert(alpha, product.dtype)
+    # With a beta of 0 the bias is not read, so its NaNs do not spread.
+    if beta != 0:
+        product += b.broadcast_to(widen(bias) * convert(beta, product.dtype), product.shape)
+    return b.cast(product, x.dtype)
+
+
+@rule("linear")
+def linear(x: Value, weight: Value, bias: Value | None = None) -> Value:
+    columns = b.swapaxes(weight, 0, 1) if weight.rank == 2 else weight
+    return b.matmul(x, columns) if bias is None else addmm(bias, x, columns)
+
+
+@rule("einsum")
+def einsum(equation: str, operands: Sequence[Value], path: Sequence[int] | None = None) -> Value:
+    return contraction.einsum(equation, promote(*operands))
+
+
+@rule("scaled_dot_product_attention")
+def attention(
+    query: Value,
+    key: Value,
+    value: Value,
+    mask: Value | None = None,
+    dropout: float = 0.0,
+    is_causal: bool = False,
+    scale: Scalar | None = None,
+    enable_gqa: bool = False,
+) -> Value:
+    if dropout:
+        raise Unsupported(f"{b.current().origin} has dropout; call eval() on the model before exporting it")
+    hides = mask is not None and mask.dtype is BOOL
+    return shared.attention(
+        query,
+        key,
+        value,
+        scale=scale if scale is None or isinstance(scale, float) else convert(scale, query.dtype.arithmetic),
+        bias=None if hides else mask,
+        mask=mask if hides else None,
+        causal=0 if literal(is_causal, "is_causal") else None,
+        zeroed="masked",
+    )
+
+
+@rule("_scaled_dot_product_flash_attention_for_cpu")
+def flash_attention(
+    query: Value,
+    key: Value,
+    value: Value,
+    dropout: float = 0.0,
+    is_causal: bool = False,
+    attn_mask: Value | None = None,
+    scale: Scalar | None = None,
+) -> tuple[Value, None]:
+    """The second result serves only the backward pass."""
+    return attention(query, key, value, attn_mask, dropout, is_causal, scale), None
