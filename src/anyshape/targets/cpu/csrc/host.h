@@ -1,0 +1,32 @@
+/* What the generated entry point is written in: checked sizes, arenas and launches. */
+#ifndef AS_HOST_H
+#define AS_HOST_H
+
+#include "abi.h"
+
+/* The entry point is long, straight and runs each line once, so optimising it would cost seconds and gain nothing. */
+#ifdef __clang__
+#define AS_HOST __attribute__((optnone, noinline))
+#else
+#define AS_HOST __attribute__((optimize("O0")))
+#endif
+
+#define AS_TRY(call) \
+    if ((status = (call)) != AS_OK) return status
+#define AS_GET(block, call) \
+    if (!(block = (call))) return AS_OUT_OF_MEMORY
+
+/* Arithmetic on extents. Sums and products saturate, so that a size that overflowed is never mistaken for a small one. */
+i64 as_dim_add(i64 a, i64 b);
+i64 as_dim_mul(i64 a, i64 b);
+i64 as_dim_floordiv(i64 a, i64 b);
+i64 as_dim_mod(i64 a, i64 b);
+
+/* Lays out an arena and returns its size. For each buffer, lowest first, `layout` holds which of `sizes` it has, how
+ * many buffers it lies above, and their numbers. Buffer i gets the bytes from spans[2 * i] to spans[2 * i + 1]. */
+i64 as_place(int count, const i32 *layout, const i64 *sizes, i64 *spans);
+
+/* Runs a kernel over its whole rectangle, on several threads if `work`, in rough cycles, repays that. */
+void as_launch(as_context *, as_kernel *, const as_argument *, i64 rows, i64 columns, i64 work);
+
+#endif

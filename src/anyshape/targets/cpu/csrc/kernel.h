@@ -1,0 +1,112 @@
+/* What generated kernels are written in, besides operators: loops, strided access, and scalar functions. */
+#ifndef AS_KERNEL_H
+#define AS_KERNEL_H
+
+#include "narrow.h"
+
+#define AS_KERNEL(name)                                                                                       \
+    static void name(const as_argument *a, i64 row, i64 row_end, i64 column, i64 column_end, const void *tile, \
+                     i64 tile_stride)
+
+/* Runs the body for each vector of [begin, end), with `n` lanes in use. */
+#define AS_VECTORS(i, begin, end, ...)                            \
+    {                                                             \
+        i64 i = begin;                                            \
+        for (; i + AS_LANES <= end; i += AS_LANES) {              \
+            enum { n = AS_LANES };                                \
+            __VA_ARGS__                                           \
+        }                                                         \
+        if (i < end) {                                            \
+            const i64 n = (end - i) & (AS_LANES - 1);             \
+            __VA_ARGS__                                           \
+        }                                                         \
+    }
+
+#define AS_EACH_LANE for (int l = 0; l < AS_LANES; l++)
+
+#define AS_STRIDED(T, I)                                                          \
+    AS_INLINE v##T as_load_strided_##T(const T *p, i64 stride, i64 n) {           \
+        v##T v = {0};                                                             \
+        for (int l = 0; l < n; l++) v[l] = p[l * stride];                         \
+        return v;                                                                 \
+    }                                                                             \
+    AS_INLINE void as_store_strided_##T(T *p, i64 stride, v##T v, i64 n) {        \
+        for (int l = 0; l < n; l++) p[l * stride] = v[l];                         \
+    }                                                                             \
+    /* For a stride of 0 or 1, which a broadcast decides at run time. */          \
+    AS_INLINE v##T as_load_or_splat_##T(const T *p, i64 stride, i64 n) {          \
+        return stride ? as_load_##T(p, n) : as_splat_##T(*p);                     \
+    }                                                                             \
+    AS_INLINE v##T as_gather_##T(const T *p, vi64 offsets, i64 n) {               \
+        v##T v = {0};                                                             \
+        for (int l = 0; l < n; l++) v[l] = p[offsets[l]];                         \
+        return v;                                                                 \
+    }
+AS_EACH_TYPE(AS_STRIDED)
+
+/* Division by 0 gives 0, and the least value divided by -1 wraps: neither traps, in spare lanes either. */
+#define AS_INTEGER(T, SIGNED)                                                                            \
+    AS_INLINE T as_div_##T(T a, T b) { return b == 0 ? 0 : SIGNED && b == (T) - 1 ? (T)(0 - (u64)a) : a / b; } \
+    AS_INLINE T as_rem_##T(T a, T b) { return b == 0 || (SIGNED && b == (T) - 1) ? 0 : a % b; }          \
+    AS_INLINE int as_floors_##T(T a, T b) { return SIGNED && as_rem_##T(a, b) != 0 && (i64)(a ^ b) < 0; } \
+    AS_INLINE T as_floordiv_##T(T a, T b) { return as_div_##T(a, b) - as_floors_##T(a, b); }             \
+    AS_INLINE T as_mod_##T(T a, T b) { return as_rem_##T(a, b) + (as_floors_##T(a, b) ? b : 0); }        \
+    AS_INLINE T as_shl_##T(T a, T b) { return (u64)b < 8 * sizeof a ? (T)((u64)a << b) : 0; }            \
+    AS_INLINE T as_shr_##T(T a, T b) { return (u64)b < 8 * sizeof a ? a >> b : SIGNED && (i64)a < 0 ? (T) - 1 : 0; } \
+    AS_INLINE T as_pow_##T(T a, T b) {                                                                   \
+        if (SIGNED && (i64)b < 0) return a == 1 || a == (T) - 1 ? (b & 1 ? a : 1) : 0;                   \
+        u64 result = 1;                                                                                  \
+        for (u64 base = a, e = b; e; e >>= 1, base *= base) result *= e & 1 ? base : 1;                  \
+        return result;                                                                                   \
+    }
+AS_INTEGER(i8, 1)
+AS_INTEGER(i16, 1)
+AS_INTEGER(i32, 1)
+AS_INTEGER(i64, 1)
+AS_INTEGER(u8, 0)
+AS_INTEGER(u16, 0)
+AS_INTEGER(u32, 0)
+AS_INTEGER(u64, 0)
+
+/* Python's floor division and modulo, which stay consistent with each other where a / b would round. */
+#define AS_FLOAT(T, f)                                                                    \
+    AS_INLINE T as_mod_##T(T a, T b) {                                                    \
+        T r = __builtin_fmod##f(a, b);                                                    \
+        return r == 0 ? __builtin_copysign##f(0, b) : (r < 0) != (b < 0) ? r + b : r;     \
+    }                                                                                     \
+    AS_INLINE T as_floordiv_##T(T a, T b) {                                               \
+        if (b == 0) return a / b;                                                         \
+        T r = __builtin_fmod##f(a, b), q = (a - r) / b - (r != 0 && (r < 0) != (b < 0));  \
+        return q == 0 ? __builtin_copysign##f(0, a / b) : __builtin_rint##f(q);           \
+    }
+AS_FLOAT(f32, f)
+AS_FLOAT(f64, )
+
+/* A float truncated to an integer: saturating, with 0 for NaN. */
+#define AS_TRUNCATE(F, T, LO, HI) \
+    AS_INLINE T as_##F##_to_##T(F x) { return x >= (F)HI ? HI : x > (F)LO ? (T)x : x != x ? 0 : LO; }
+#define AS_TRUNCATIONS(F)                                 \
+    AS_TRUNCATE(F, i32, (-__INT32_MAX__ - 1), __INT32_MAX__) \
+    AS_TRUNCATE(F, i64, (-__INT64_MAX__ - 1), __INT64_MAX__) \
+    AS_TRUNCATE(F, u32, 0, __UINT32_MAX__)                \
+    AS_TRUNCATE(F, u64, 0, __UINT64_MAX__)
+AS_TRUNCATIONS(f32)
+AS_TRUNCATIONS(f64)
+
+AS_INLINE vi32 as_vf32_to_vi32(vf32 x) {
+    vi32 huge = x >= 0x1p31f;
+    vf32 inside = (vf32)((vi32)as_at_least(x, -0x1p31f) & ~huge & (x == x));
+    return AS_CONVERT(inside, vi32) | (huge & __INT32_MAX__);
+}
+
+/* Rounds to odd, so that rounding again to a narrower float gives what rounding once would. */
+AS_INLINE f32 as_f64_to_odd_f32(f64 x) {
+    union {
+        f32 value;
+        u32 bits;
+    } near = {(f32)x};
+    if (near.value != x && x == x) near.bits = (near.bits - (__builtin_fabs(near.value) > __builtin_fabs(x))) | 1;
+    return near.value;
+}
+
+#endif
