@@ -1,1 +1,20 @@
-"""The Plan form: buffers, launches, guards and control flow."""
+"""The Plan form: buffers, launches, guards, host scalars and control flow."""
+
+from anyshape.ir import Graph
+from anyshape.kernels.routine import ChooseRoutine
+from anyshape.plan.epilogues import fuse_epilogues
+from anyshape.plan.lowering import lower
+from anyshape.plan.memory import plan_memory
+from anyshape.plan.printer import format_kernels, format_plan, kernel_of, launches
+from anyshape.plan.steps import Plan, Port
+from anyshape.plan.verifier import verify_plan
+
+
+def make_plan(graph: Graph, choose: ChooseRoutine) -> Plan:
+    """`choose` says which nodes the target runs as routines. Everything else becomes kernels."""
+    plan = lower(graph, choose)
+    results = {port.buffer for port in plan.outputs}
+    fuse_epilogues(plan.steps, results)
+    plan_memory(plan.steps, results)
+    verify_plan(plan)
+    return plan

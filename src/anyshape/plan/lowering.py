@@ -1,0 +1,139 @@
+"""Walks a Graph and writes the steps of its Plan."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from anyshape import dims, prims
+from anyshape.dims import Dim, Symbol
+from anyshape.errors import InternalError
+from anyshape.ir import Block, Graph, Node, Value
+from anyshape.kernels.buffers import Buffer, Home, Ref, allocate
+from anyshape.kernels.epilogue import plain_epilogue
+from anyshape.kernels.routine import ChooseRoutine, Routine
+from anyshape.kernels.storage import Order, decide_storage
+from anyshape.plan.placement import Placer
+from anyshape.plan.steps import Assign, Branch, Call, Check, Loop, Plan, Port, Read, Step
+
+_NEED_A_ROUTINE = (prims.Matmul, prims.Conv, prims.Sort, prims.Selection, prims.Composite)
+
+
+def _row_major(value: Value) -> Order:
+    return tuple(range(value.rank))
+
+
+def _state_orders(graph: Graph) -> dict[Value, Order]:
+    """State that grows by a concat is kept with that axis outermost, so that growing it moves nothing."""
+    inputs, outputs = dict(graph.inputs), dict(graph.outputs)
+    orders = {}
+    for name, fed_by in graph.state.items():
+        past, present = inputs[name], outputs[fed_by]
+        if isinstance(present.prim, prims.Concat) and present.operands[0] is past:
+            axis = present.prim.axis
+            orders[past] = orders[present] = (axis, *(i for i in range(past.rank) if i != axis))
+    return orders
+
+
+def lower(graph: Graph, choose: ChooseRoutine) -> Plan:
+    state = _state_orders(graph)
+    inputs = [
+        Port(name, x.type, state.get(x, _row_major(x)), Buffer(x.dtype, x.size, Home.INPUT)) for name, x in graph.inputs
+    ]
+    orders = [state.get(x, _row_major(x)) for x in graph.block.results]
+    top = _Lowering(graph.block, orders, choose, None)
+    for port, x in zip(inputs, graph.block.params, strict=True):
+        top.bind(x, port.buffer, port.order, grows=x in state)
+    buffers = top.run()
+    outputs = [Port(name, x.type, order, b) for (name, x), order, b in zip(graph.outputs, orders, buffers, strict=True)]
+    binding = dims.bind_inputs([(port.name, port.type.shape) for port in inputs])
+    return Plan(inputs, outputs, binding, [*map(Check, binding.checks), *top.memory.steps])
+
+
+class _Lowering:
+    """Lowers one block."""
+
+    def __init__(self, block: Block, orders: list[Order], choose: ChooseRoutine, outer: Placer | None) -> None:
+        self.block, self.orders, self.choose = block, orders, choose
+        self.routines = {node: routine for node in block.nodes if (routine := choose(node)) is not None}
+        self.storage = decide_storage(block, self.routines, orders)
+        self.memory = Placer(self.storage, block.results, outer)
+        self.claimed: set[Buffer] = set()
+
+    def bind(self, value: Value, buffer: Buffer, order: Order, grows: bool = False) -> None:
+        self.memory.refs[value] = Ref(buffer, value.shape, allocate(value.dtype, value.shape, order).strides)
+        if grows:
+            self.memory.growing.add(buffer)
+
+    def run(self) -> list[Buffer]:
+        """The heap buffers that hold the block's results."""
+        for node in self.block.nodes:
+            self._node(node)
+        return self._owned(self.block.results, self.orders)
+
+    def _node(self, node: Node) -> None:
+        memory, steps = self.memory, self.memory.steps
+        match prim := node.prim:
+            case _ if node in self.routines:
+                self._call(node, self.routines[node])
+            case prims.Guard():
+                steps.append(Check(prim.requirement))
+            case prims.Read():
+                ref = memory.place(node.operands[0], "the host reads it")
+                steps.append(Read(ref.buffer, dict(zip(prim.symbols, memory.offsets(ref), strict=True))))
+            case prims.If():
+                merged = self._carriers(node.results)
+                arms = zip(node.regions, prim.yields, strict=True)
+                bodies = tuple(self._region(region, dict(zip(prim.symbols, ys, strict=True)), merged) for region, ys in arms)
+                steps.append(Branch(prim.condition, bodies))
+            case prims.While():
+                first = self._owned(node.operands, [_row_major(x) for x in node.operands])
+                carried = self._carriers(node.results)
+                steps.append(Assign(dict(zip(prim.symbols, prim.initial, strict=True)), dict(zip(carried, first, strict=True))))
+                body = self._region(node.regions[0], dict(zip(prim.symbols, prim.following, strict=True)), carried)
+                steps.append(Loop(prim.condition, (body,)))
+            case _ if isinstance(prim, _NEED_A_ROUTINE):
+                raise InternalError(f"the target has no routine for the {prim.name} of {node.origin}")
+            case _ if node.results[0] in self.storage.reasons:
+                memory.place(node.results[0], self.storage.reasons[node.results[0]])
+
+    def _carriers(self, values: Sequence[Value]) -> list[Buffer]:
+        buffers = [Buffer(x.dtype, x.size, Home.HEAP) for x in values]
+        for x, buffer in zip(values, buffers, strict=True):
+            self.bind(x, buffer, _row_major(x))
+        return buffers
+
+    def _region(self, region: Block, symbols: Mapping[Symbol, Dim], carriers: list[Buffer]) -> list[Step]:
+        inner = _Lowering(region, [_row_major(x) for x in region.results], self.choose, self.memory)
+        for param, buffer in zip(region.params, carriers, strict=False):
+            inner.bind(param, buffer, _row_major(param), grows=True)
+        results = dict(zip(carriers, inner.run(), strict=True))
+        return [*inner.memory.steps, Assign(dict(symbols), results)]
+
+    def _call(self, node: Node, routine: Routine) -> None:
+        operands = []
+        for i, x in enumerate(node.operands):
+            ref = self.memory.place(x, f"{routine.name} reads it")
+            if not routine.accepts(i, ref):
+                ref = self.memory.copy(ref, routine.operand_order(i), x.dtype.arithmetic, f"{routine.name} needs another layout")
+            operands.append(ref)
+        (value,), order = node.results, routine.result_order()
+        result = self.memory.refs[value] = self.memory.new(value, order)
+        if isinstance(node.prim, prims.Selection):
+            most = node.prim.capacity(*(x.type for x in node.operands))
+            result.buffer.size = most * dims.product(value.shape[1:])
+        epilogue = plain_epilogue(result, order, routine.column_axes, value.dtype) if routine.column_axes else None
+        self.memory.steps.append(Call(routine, tuple(operands), result, epilogue))
+
+    def _owned(self, values: Sequence[Value], orders: Sequence[Order]) -> list[Buffer]:
+        """For each value a heap buffer of its own, dense in that order: the one that it is in, or else a copy."""
+        refs = [self.memory.place(x, "it is a result") for x in values]
+        local = {buffer for step in self.memory.steps for buffer in step.writes()} if values else set()
+        buffers = []
+        for x, ref, order in zip(values, refs, orders, strict=True):
+            fits = ref.offset == 0 and ref.is_dense(order) and ref.buffer.dtype is x.dtype
+            if not fits or ref.buffer not in local or ref.buffer in self.claimed:
+                ref = self.memory.copy(ref, order, x.dtype, "a result needs memory of its own")
+            ref.buffer.home = Home.HEAP
+            self.claimed.add(ref.buffer)
+            buffers.append(ref.buffer)
+        return buffers
