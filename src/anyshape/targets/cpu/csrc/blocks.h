@@ -8,13 +8,10 @@
 #define AS_STRIP 64
 #define AS_CACHE_LINE 64
 
-#ifndef T_SHARE_ROWS
-#define T_SHARE_ROWS 48
-#endif
 /* In cycles: the least work that repays waking other threads, and the least that repays claiming a task. */
 enum { AS_PARALLEL_COST = 6000, AS_TASK_COST = 2000 };
 /* With this many rows each, threads gain more from keeping their own rows in cache than from sharing out the weights. */
-enum { AS_OWN_ROWS = T_SHARE_ROWS };
+enum { AS_OWN_ROWS = 48 };
 
 typedef struct as_rectangle {
     i64 batch, row, rows, column, columns;
@@ -37,7 +34,7 @@ AS_INLINE i64 as_next_tile_rows(i64 left) {
     return left <= AS_TILE_ROWS ? left : left < AS_TILE_ROWS + 4 ? (left + 1) / 2 : AS_TILE_ROWS;
 }
 
-/* Asks for a line to be brought as far as the second-level cache. Any address is harmless. */
-AS_INLINE void as_fetch(u64 address) { __builtin_prefetch((const void *)address, 0, 2); }
+/* Asks for a line to be brought into cache. Any address is harmless. */
+AS_INLINE void as_fetch(u64 address) { __builtin_prefetch((const void *)address); }
 
 #endif

@@ -4,41 +4,20 @@
 #include "matmul_tiles.h"
 #include "transpose.h"
 
-#ifndef T_KC
-#define T_KC 512
-#endif
-#ifndef T_KC_FEW
-#define T_KC_FEW 96
-#endif
-#ifndef T_ABYTES
-#define T_ABYTES (384 << 10)
-#endif
-#ifndef T_DIST
-#define T_DIST 4096
-#endif
-#ifndef T_FIN
-#define T_FIN 384
-#endif
-#ifndef T_WIDE
-#define T_WIDE 1
-#endif
-#ifndef T_FEW
-#define T_FEW 30
-#endif
 enum {
-    BLOCK_DEPTH = T_KC,
+    BLOCK_DEPTH = 512,
     /* Few rows wait for memory rather than for arithmetic. Short blocks let the two overlap from the start. */
-    FEW_ROWS = T_FEW,
-    FEW_ROWS_DEPTH = T_KC_FEW,
+    FEW_ROWS = 30,
+    FEW_ROWS_DEPTH = 48,
     /* The rows of a block should stay in the second-level cache, yet be enough to hide fetching the weights. */
-    BLOCK_BYTES = T_ABYTES,
+    BLOCK_BYTES = 384 << 10,
     LEAST_BLOCK_ROWS = 96,
     MOST_BLOCK_ROWS = 384,
     /* How far a lone tile fetches ahead of itself. */
-    STREAM_BYTES = T_DIST,
+    STREAM_BYTES = 4096,
     STREAM_ROWS = 16,
     /* The fewest results that repay a call of the epilogue. */
-    FINISHED_ELEMENTS = T_FIN,
+    FINISHED_ELEMENTS = 384,
 };
 
 typedef struct job {
@@ -117,6 +96,11 @@ static panel packed_panel(const as_product *p, const char *right, i64 k, i64 dep
     return copied_panel(copy, result.vectors);
 }
 
+AS_INLINE int is_cached(const panel *p) {
+    return p->storage == AS_PANELS_F32 && p->stride == AS_PANEL * sizeof(f32) &&
+           p->ahead_step * STEPS_PER_FETCH <= AS_CACHE_LINE;
+}
+
 AS_INLINE void run_tile(const band *x, panel *p, f32 *c, i64 rows, int is_strided) {
     const stored_tiles *stored = &tiles_for[p->storage];
     if (p->copy) {
@@ -124,7 +108,7 @@ AS_INLINE void run_tile(const band *x, panel *p, f32 *c, i64 rows, int is_stride
         panel copied = copied_panel(p->copy, p->vectors);
         if (!is_strided) copied.ahead = p->ahead, copied.ahead_step = p->ahead_step;
         *p = copied;
-    } else if (p->vectors == AS_TILE_VECTORS && (p->storage != AS_PANELS_F32 || p->stride != AS_PANEL * 4 || p->ahead_step * STEPS_PER_FETCH > AS_CACHE_LINE)) {
+    } else if (p->vectors == AS_TILE_VECTORS && !is_cached(p)) {
         stored->streaming[rows - 1](x, p, c);
     } else {
         cached_tiles[p->vectors - 1][rows - 1](x, p, c);
@@ -203,10 +187,10 @@ int as_matmul(as_context *context, const as_product *p, as_epilogue epilogue) {
         return AS_OK;
     }
     int copies_left = p->left.column_stride != 1;
-    i64 most_depth = p->rows > FEW_ROWS ? BLOCK_DEPTH : p->rows > AS_TILE_ROWS ? FEW_ROWS_DEPTH : BLOCK_DEPTH;
+    i64 most_depth = p->rows > AS_TILE_ROWS && p->rows <= FEW_ROWS ? FEW_ROWS_DEPTH : BLOCK_DEPTH;
     i64 depth = as_max(p->depth, 1), even_depth = as_ceildiv(depth, as_ceildiv(depth, most_depth));
     i64 block_depth = as_ceildiv(even_depth, AS_LANES) * AS_LANES;
-    i64 block_columns = copies_left ? 4 * AS_STRIP : T_WIDE * AS_STRIP;
+    i64 block_columns = copies_left ? 4 * AS_STRIP : AS_STRIP;
     i64 fitting_rows = BLOCK_BYTES / (i64)sizeof(f32) / (block_columns > AS_STRIP ? block_depth : depth);
     i64 block_rows = as_min(p->rows, as_min(MOST_BLOCK_ROWS, as_max(LEAST_BLOCK_ROWS, fitting_rows)));
 

@@ -37,81 +37,82 @@ AS_INLINE vf32 load_weights(const char *row, int vector, as_storage storage) {
     return (vf32)(AS_CONVERT(bits, vu32) << 16);
 }
 
-#ifndef T_L1
-#define T_L1 0
-#endif
-#ifndef T_UNROLL
-#define T_UNROLL 2
-#endif
+/* How many steps of depth a cached tile takes for each line that it fetches, and how far ahead it draws its own panel
+ * into the first-level cache. */
+enum { STEPS_PER_FETCH = AS_LANES == 16 ? 2 : 4, NEAR_BYTES = 512 };
 
-enum { STEPS_PER_FETCH = T_UNROLL };
+/* The rows are indexed from their ends, so that one register both counts and addresses. */
+AS_INLINE void begin_tile(as_tile *t, const f32 **ends, const band *x, const f32 *c, int rows, int vectors) {
+    AS_UNROLLED for (int r = 0; r < rows; r++) {
+        ends[r] = x->a + r * x->a_stride + x->depth;
+        AS_OPAQUE(ends[r]);
+    }
+    if (x->resumes) {
+        as_tile_load(t, rows, vectors, c, x->c_stride);
+    } else {
+        as_tile_clear(t, rows, vectors);
+    }
+}
 
 AS_INLINE void step(as_tile *t, int rows, int vectors, const f32 *const *a, i64 k, const char *b, as_storage storage,
                     int copies, f32 *copy) {
     vf32 row[AS_TILE_VECTORS];
     AS_UNROLLED for (int v = 0; v < vectors; v++) {
         row[v] = load_weights(b, v, storage);
-        if (T_L1 && v * AS_LANES * element_size(storage) % AS_CACHE_LINE == 0) __builtin_prefetch(b + T_L1 + v * AS_LANES * element_size(storage));
         if (copies) as_store_f32(copy + v * AS_LANES, row[v], AS_LANES);
     }
     as_tile_step(t, rows, vectors, a, k, row);
 }
 
-/* `lines` is how many cache lines each step of depth fetches. */
-AS_INLINE void multiply(const band *x, const panel *p, f32 *c, int rows, int vectors, as_storage storage, int copies,
-                        int lines) {
+AS_INLINE void multiply_cached(const band *x, const panel *p, f32 *c, int rows, int vectors) {
     as_tile t;
     const f32 *a[AS_TILE_ROWS];
-    AS_UNROLLED for (int r = 0; r < rows; r++) {
-        a[r] = x->a + r * x->a_stride + x->depth;
-        AS_OPAQUE(a[r]);
-    }
-    if (x->resumes) {
-        as_tile_load(&t, rows, vectors, c, x->c_stride);
-    } else {
-        as_tile_clear(&t, rows, vectors);
-    }
+    begin_tile(&t, a, x, c, rows, vectors);
     const char *b = p->data;
-    f32 *copy = p->copy;
-    u64 ahead = p->ahead;
-    i64 stride = p->stride, ahead_step = p->ahead_step;
+    const i64 stride = vectors * sizeof(vf32), ahead_step = p->ahead_step * STEPS_PER_FETCH;
     i64 k = -x->depth;
-    /* Steps of few sums share one fetch and one branch, or issuing instructions would limit them. */
-    if (lines == 0) {
-        for (ahead_step *= STEPS_PER_FETCH; k <= -STEPS_PER_FETCH; k += STEPS_PER_FETCH, ahead += ahead_step) {
-            as_fetch(ahead);
-            AS_UNROLLED for (int i = 0; i < STEPS_PER_FETCH; i++) {
-                step(&t, rows, vectors, a, k + i, b + i * vectors * sizeof(vf32), storage, 0, 0);
-                __asm__ volatile("" ::: "memory"); /* loads that moved ahead of this would spill sums */
-            }
-            b += STEPS_PER_FETCH * vectors * sizeof(vf32);
+    for (u64 ahead = p->ahead; k <= -STEPS_PER_FETCH; k += STEPS_PER_FETCH, ahead += ahead_step) {
+        as_fetch(ahead);
+        AS_UNROLLED for (int i = 0; i < STEPS_PER_FETCH; i++, b += stride) {
+            AS_UNROLLED for (int at = 0; at < stride; at += AS_CACHE_LINE) as_fetch((u64)b + NEAR_BYTES + at);
+            step(&t, rows, vectors, a, k + i, b, AS_PANELS_F32, 0, 0);
+            AS_KEEP_ORDER;
         }
     }
-    AS_ROLLED for (; k < 0; k++, b += stride, ahead += ahead_step, copy += copies * AS_PANEL) {
-        AS_UNROLLED for (int i = 0; i < lines; i++) as_fetch(ahead + i * AS_CACHE_LINE);
-        step(&t, rows, vectors, a, k, b, storage, copies, copy);
-    }
+    AS_ROLLED for (; k < 0; k++, b += stride) step(&t, rows, vectors, a, k, b, AS_PANELS_F32, 0, 0);
     as_tile_store(&t, rows, vectors, c, x->c_stride);
 }
 
-#define ROW_LINES(COLUMNS, STORAGE) ((int)as_ceildiv((COLUMNS) * element_size(STORAGE), AS_CACHE_LINE))
+AS_INLINE void multiply_stored(const band *x, const panel *p, f32 *c, int rows, as_storage storage, int copies) {
+    as_tile t;
+    const f32 *a[AS_TILE_ROWS];
+    begin_tile(&t, a, x, c, rows, AS_TILE_VECTORS);
+    const char *b = p->data;
+    const i64 stride = p->stride, ahead_step = p->ahead_step;
+    f32 *copy = p->copy;
+    u64 ahead = p->ahead;
+    AS_ROLLED for (i64 k = -x->depth; k < 0; k++, b += stride, ahead += ahead_step) {
+        as_fetch(ahead);
+        if (AS_PANEL * element_size(storage) > AS_CACHE_LINE) as_fetch(ahead + AS_CACHE_LINE);
+        step(&t, rows, AS_TILE_VECTORS, a, k, b, storage, copies, copy);
+        if (copies) copy += AS_PANEL;
+    }
+    as_tile_store(&t, rows, AS_TILE_VECTORS, c, x->c_stride);
+}
 
 /* One row alone takes a whole strip at once, to have enough independent sums. */
 AS_INLINE void multiply_row(const band *x, const panel *p, f32 *c, as_storage storage) {
     enum { PANELS = AS_STRIP / AS_PANEL, VECTORS = AS_STRIP / AS_LANES };
     as_tile t;
-    if (x->resumes) {
-        as_tile_load(&t, 1, VECTORS, c, 0);
-    } else {
-        as_tile_clear(&t, 1, VECTORS);
-    }
+    const f32 *end;
+    begin_tile(&t, &end, x, c, 1, VECTORS);
     i64 apart = PANELS > 1 ? p[1].data - p->data : 0, distance = (i64)(p->ahead - (u64)p->data);
     const char *b = p->data;
-    AS_ROLLED for (i64 k = 0; k < x->depth; k++, b += p->stride) {
-        vf32 factor = as_splat_f32(x->a[k]);
+    AS_ROLLED for (i64 k = -x->depth; k < 0; k++, b += p->stride) {
+        vf32 factor = as_splat_f32(end[k]);
         AS_UNROLLED for (int i = 0; i < PANELS; i++) {
-            AS_UNROLLED for (int line = 0; line < ROW_LINES(AS_PANEL, storage); line++) {
-                as_fetch((u64)(b + i * apart) + distance + line * AS_CACHE_LINE);
+            AS_UNROLLED for (int at = 0; at < AS_PANEL * element_size(storage); at += AS_CACHE_LINE) {
+                as_fetch((u64)(b + i * apart) + distance + at);
             }
             AS_UNROLLED for (int v = 0; v < AS_TILE_VECTORS; v++) {
                 t.sums[i * AS_TILE_VECTORS + v] += factor * load_weights(b + i * apart, v, storage);
@@ -130,10 +131,8 @@ AS_INLINE void multiply_row(const band *x, const panel *p, f32 *c, as_storage st
 #endif
 
 /* Tiles on float32 panels of any width that many tiles share, so that each has little to fetch. */
-#define CACHED_TILE(ROWS, VECTORS)                                                \
-    static void cached_##ROWS##_##VECTORS(const band *x, const panel *p, f32 *c) { \
-        multiply(x, p, c, ROWS, VECTORS, AS_PANELS_F32, 0, 0);                    \
-    }
+#define CACHED_TILE(ROWS, VECTORS) \
+    static void cached_##ROWS##_##VECTORS(const band *x, const panel *p, f32 *c) { multiply_cached(x, p, c, ROWS, VECTORS); }
 #define CACHED_TILES(VECTORS) EACH_HEIGHT(CACHED_TILE, VECTORS)
 #define CACHED_ENTRY(ROWS, VECTORS) [VECTORS - 1][ROWS - 1] = cached_##ROWS##_##VECTORS,
 #define CACHED_ENTRIES(VECTORS) EACH_HEIGHT(CACHED_ENTRY, VECTORS)
@@ -145,15 +144,15 @@ typedef struct stored_tiles {
     tile_function *streaming[AS_TILE_ROWS], *copying, *row;
 } stored_tiles;
 
-#define STREAMING_TILE(ROWS, STORAGE)                                                       \
-    static void streaming_##ROWS##_##STORAGE(const band *x, const panel *p, f32 *c) {       \
-        multiply(x, p, c, ROWS, AS_TILE_VECTORS, STORAGE, 0, ROW_LINES(AS_PANEL, STORAGE)); \
+#define STREAMING_TILE(ROWS, STORAGE)                                                 \
+    static void streaming_##ROWS##_##STORAGE(const band *x, const panel *p, f32 *c) { \
+        multiply_stored(x, p, c, ROWS, STORAGE, 0);                                   \
     }
-#define STORED_TILES(STORAGE)                                                                       \
-    EACH_HEIGHT(STREAMING_TILE, STORAGE)                                                            \
-    static void copying_##STORAGE(const band *x, const panel *p, f32 *c) {                          \
-        multiply(x, p, c, AS_TILE_ROWS, AS_TILE_VECTORS, STORAGE, 1, ROW_LINES(AS_PANEL, STORAGE)); \
-    }                                                                                               \
+#define STORED_TILES(STORAGE)                                              \
+    EACH_HEIGHT(STREAMING_TILE, STORAGE)                                   \
+    static void copying_##STORAGE(const band *x, const panel *p, f32 *c) { \
+        multiply_stored(x, p, c, AS_TILE_ROWS, STORAGE, 1);                \
+    }                                                                      \
     static void row_##STORAGE(const band *x, const panel *p, f32 *c) { multiply_row(x, p, c, STORAGE); }
 #define STREAMING_ENTRY(ROWS, STORAGE) streaming_##ROWS##_##STORAGE,
 #define STORED_ENTRY(STORAGE) [STORAGE] = {{EACH_HEIGHT(STREAMING_ENTRY, STORAGE)}, copying_##STORAGE, row_##STORAGE},

@@ -30,6 +30,8 @@
 /* Hides where a pointer came from. Otherwise the compiler saves registers by deriving each row of a tile from the one
  * before, inside the loop. */
 #define AS_OPAQUE(pointer) __asm__("" : "+r"(pointer))
+/* Ends one step of an unrolled loop. Loads that the compiler moved ahead of it would push sums out of registers. */
+#define AS_KEEP_ORDER __asm__ volatile("" ::: "memory")
 
 /* Vector v of row r is sums[r * vectors + v]. */
 typedef struct as_tile {
