@@ -93,7 +93,7 @@ class TensorReader:
     def _locate(self, name: str, location: str) -> Path:
         if self._folder is None:
             raise InvalidModel(
-                f"tensor '{name}' is stored in the external file '{location}'; give the model's path, so that it is found"
+                f"tensor '{name}' is stored in the external file '{location}'; compile the model by its path"
             )
         if not location or "\0" in location:
             raise InvalidModel(f"tensor '{name}' is stored externally, but names no file")
