@@ -51,7 +51,9 @@ def conv_transpose(
         totals = []
         for axis, (n, stride, dilation) in enumerate(zip(x.shape[2:], window.strides, window.dilations, strict=True)):
             natural = stride * (n - 1) + extra[axis] + (sizes[axis] - 1) * dilation + 1
-            totals.append(natural - output_shape[axis - rank] if output_shape else dims.maximum(natural - n * stride, 0))
+            totals.append(
+                natural - output_shape[axis - rank] if output_shape else dims.maximum(natural - n * stride, 0)
+            )
         # A result longer than the natural one grows at its end.
         crops = [dims.maximum(total, 0) for total in totals]
         before = [crop // 2 if auto_pad == "SAME_UPPER" else crop - crop // 2 for crop in crops]

@@ -61,10 +61,8 @@ def greater(x: Value, y: Value) -> Value:
 def power(x: Value, y: Value) -> Value:
     if x.dtype is y.dtype:
         return x**y
-    if x.dtype.is_float:
-        wide = F64 if F64 in (x.dtype, y.dtype) else F32
-    else:
-        wide = F64 if y.dtype.is_float else I64
+    real = F32 if x.dtype.is_float and F64 not in (x.dtype, y.dtype) else F64
+    wide = real if x.dtype.is_float or y.dtype.is_float else I64
     return b.cast(b.cast(x, wide) ** b.cast(y, wide), x.dtype)
 
 

@@ -99,7 +99,11 @@ def _cumulative(combine: str) -> Callable[..., Value]:
         named = b.read_scalar(axis)
         b.require((named >= -x.rank) & (named < x.rank), "runs along axis ", named, f" of a tensor of rank {x.rank}")
         at = named % x.rank
-        sides = [[at > i for i in range(x.rank)], [dims.eq(at, i) for i in range(x.rank)], [at < i for i in range(x.rank)]]
+        sides = [
+            [at > i for i in range(x.rank)],
+            [dims.eq(at, i) for i in range(x.rank)],
+            [at < i for i in range(x.rank)],
+        ]
         blocks = [dims.product(map(dims.select, side, x.shape, [1] * x.rank)) for side in sides]
         with b.trusted():
             return b.reshape(_running(combine, b.reshape(x, blocks), 1, exclusive, reverse), x.shape)
