@@ -26,7 +26,7 @@ def load(source: Source, options: b.ImportOptions | None = None) -> Graph:
         inputs = dict(zip([spec.name for spec in specs], b.declare_inputs(specs, options), strict=True))
         if len(inputs) != len(specs):
             raise InvalidModel("two of the graph's inputs have the same name")
-        results = list(zip(outputs, importer.graph(model.graph, inputs, outputs), strict=True))
+        results = list(zip(outputs, importer.main(model.graph, inputs, outputs), strict=True))
         for name, result in results:
             if not isinstance(result, Value):
                 raise Unsupported(f"output '{name}' is a sequence or an optional; a model's outputs must be tensors")

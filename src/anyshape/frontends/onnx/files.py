@@ -6,26 +6,88 @@ import os
 from pathlib import Path
 
 import onnx
+from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 
-from anyshape.errors import InvalidModel
+from anyshape.errors import InvalidModel, Unsupported
+from anyshape.frontends.onnx import wire
 from anyshape.frontends.onnx.tensors import TensorReader, is_lfs_pointer, map_file
 
 Source = str | os.PathLike[str] | onnx.ModelProto | bytes
 
+_MAX_TEXT_NESTING = 400
+_SIGNATURES = {
+    b"PK\x03\x04": "a zip archive, such as a PyTorch checkpoint or an .npz file",
+    b"\x1f\x8b": "compressed with gzip",
+    b"\x89HDF": "an HDF5 file, such as a Keras model",
+    b"\x93NUMPY": "a NumPy array",
+    b"GGUF": "a GGUF model",
+    b"\x80\x02": "a Python pickle",
+    b"\x80\x04": "a Python pickle",
+}
+_FLATBUFFERS = {b"TFL3": "a TensorFlow Lite model", b"ORTM": "in ONNX Runtime's own format", b"ET12": "a .pte program"}
+
 
 def read_model(source: Source) -> tuple[onnx.ModelProto, TensorReader]:
+    """The model, and the reader of its tensors. Large ones stay where they are in the file, which is mapped."""
     if isinstance(source, onnx.ModelProto):
-        return source, TensorReader(None)
-    if isinstance(source, bytes):
-        return onnx.load_model_from_string(source), TensorReader(None)
-    path = Path(source)
-    data = map_file(path)
-    if is_lfs_pointer(data):
-        raise InvalidModel("this is a Git LFS pointer")
-    if path.suffix.lower() == ".onnxtxt":
-        return onnx.parser.parse_model(str(data, "utf-8-sig")), TensorReader(path.parent)
+        return _checked(source), TensorReader(None)
+    path = None if isinstance(source, bytes) else Path(source)
+    data = memoryview(source) if isinstance(source, bytes) else map_file(Path(source))
+    _refuse_other_formats(data)
+    folder = None if path is None else path.parent
+    if path is not None and path.suffix.lower() == ".onnxtxt":
+        return _checked(_from_text(data)), TensorReader(folder)
     try:
-        return onnx.load_model_from_string(bytes(data)), TensorReader(path.parent)
+        skeleton, weights = wire.without_weights(data)
+        model = onnx.ModelProto.FromString(skeleton)
+    except wire.Truncated as cut:
+        if data[0] != wire.FIRST_BYTE:
+            raise InvalidModel("this is not an ONNX model") from None
+        raise InvalidModel(f"the file is truncated: it has {len(data)} bytes, and needs at least {cut.end}") from None
     except DecodeError:
-        raise InvalidModel("this is not an ONNX model") from None
+        raise InvalidModel("this is not an ONNX model, or it is damaged or nested too deeply to parse") from None
+    return _checked(model), TensorReader(folder, weights)
+
+
+def _refuse_other_formats(data: memoryview) -> None:
+    head = bytes(data[:512])
+    text = head.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
+    if not head:
+        raise InvalidModel("the file is empty")
+    if is_lfs_pointer(data):
+        raise InvalidModel("this is a Git LFS pointer, not the model itself; run `git lfs pull` to fetch it")
+    if text.startswith((b"<!doctype", b"<html", b"<head", b"<body", b"<?xml", b"<!--")):
+        raise InvalidModel("this is an HTML or XML page, not a model; its download link may have led to a web page")
+    kinds = [kind for signature, kind in _SIGNATURES.items() if head.startswith(signature)]
+    if kind := next(iter(kinds), _FLATBUFFERS.get(head[4:8])):
+        raise InvalidModel(f"this is {kind}, not an ONNX model")
+
+
+def _from_text(data: memoryview) -> onnx.ModelProto:
+    """Either ONNX's own syntax or protobuf's, since tools write both under this suffix."""
+    try:
+        text = str(data, "utf-8-sig").replace("\r\n", "\n")
+    except UnicodeDecodeError:
+        raise InvalidModel("this is not UTF-8 text; a binary model's name ends in .onnx") from None
+    depth = 0
+    for character in filter("{}()".__contains__, text):
+        depth += 1 if character in "{(" else -1
+        if depth > _MAX_TEXT_NESTING:
+            raise Unsupported(f"the text nests brackets more than {_MAX_TEXT_NESTING} deep")
+    try:
+        if text.lstrip().startswith("ir_version"):
+            return text_format.Parse(text, onnx.ModelProto())
+        return onnx.parser.parse_model(text)
+    except (onnx.parser.ParseError, text_format.ParseError, DecodeError, ValueError, IndexError, RuntimeError) as error:
+        detail = error.args[0] if error.args else ""
+        detail = detail.decode(errors="replace") if isinstance(detail, bytes) else str(detail)
+        raise InvalidModel(f"this is not valid ONNX text: {detail[:500]}") from None
+
+
+def _checked(model: onnx.ModelProto) -> onnx.ModelProto:
+    if not model.HasField("graph"):
+        raise InvalidModel("this is not an ONNX model, or it is truncated: it has no graph")
+    if not model.opset_import and model.ir_version >= 3:
+        raise InvalidModel("the model names no opset; the file may be truncated")
+    return model

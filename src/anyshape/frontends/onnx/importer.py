@@ -15,9 +15,10 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
 from anyshape import builder as b
 from anyshape.errors import AnyshapeError, InternalError, InvalidModel, Unsupported
 from anyshape.frontends.onnx import functions, registry
-from anyshape.frontends.onnx.forking import Fork, branch
+from anyshape.frontends.onnx.forking import Fork
 from anyshape.frontends.onnx.functions import domain_of
 from anyshape.frontends.onnx.ordering import describe, needed_nodes, subgraphs
+from anyshape.frontends.onnx.regions import branch
 from anyshape.frontends.onnx.tensors import MAX_RANK, TensorReader
 from anyshape.ir import Value
 
@@ -38,6 +39,7 @@ class _Frame:
     ranks: Mapping[str, int] = field(default_factory=dict)
     attributes: Mapping[str, AttributeProto] = field(default_factory=dict)
     named_nodes: bool = True
+    holds_ranks: bool = False
     depth: int = 0
 
 
@@ -108,8 +110,20 @@ class Importer:
             ]
             raise Unsupported("\n".join(["the model uses operators that are not supported:", *lines]))
 
+    def main(self, graph: GraphProto, inputs: Mapping[str, Value], outputs: Sequence[str]) -> list[Any]:
+        """If the outputs' ranks differ from case to case, the cases that break the declared ranks become guards."""
+        frame = _Frame(ChainMap(), self._opsets)
+        try:
+            with b.current().region() as scope:
+                results = self.graph(graph, inputs, outputs, frame)
+        except Fork:
+            self._forks = 0
+            return self.graph(graph, inputs, outputs, frame, holds_ranks=True)
+        b.current().adopt(scope)
+        return results
+
     def graph(
-        self, graph: GraphProto, inputs: Mapping[str, Any], outputs: Sequence[str], outer: _Frame | None = None
+        self, graph: GraphProto, inputs: Mapping[str, Any], outputs: Sequence[str], outer: _Frame, holds_ranks: bool = False
     ) -> list[Any]:
         if id(graph) not in self._prepared:
             stored = {t.name: _Stored(self._tensors.dense, t) for t in graph.initializer}
@@ -121,9 +135,9 @@ class Importer:
             for info in (*graph.value_info, *graph.output)
             if info.type.tensor_type.HasField("shape")
         }
-        outer = outer or _Frame(ChainMap(), self._opsets)
         names = outer.names.new_child({**stored, **inputs})
-        return self._run(nodes, outputs, dataclasses.replace(outer, names=names, ranks=ranks, depth=outer.depth + 1))
+        frame = dataclasses.replace(outer, names=names, ranks=ranks, holds_ranks=holds_ranks, depth=outer.depth + 1)
+        return self._run(nodes, outputs, frame)
 
     def _run(self, nodes: Sequence[NodeProto], outputs: Sequence[str], frame: _Frame) -> list[Any]:
         if frame.depth > MAX_NESTING:
@@ -134,7 +148,12 @@ class Importer:
                     self._node(functions.bound(node, frame.attributes), frame)
             except Fork as fork:
                 return self._fork(fork, nodes[index:], outputs, frame)
-        return [self._lookup(name, frame, "the graph's output list") for name in outputs]
+        results = [self._lookup(name, frame, "the graph's output list") for name in outputs]
+        for name, result in zip(outputs, results, strict=True):
+            if frame.holds_ranks and isinstance(result, Value) and result.rank != frame.ranks.get(name, result.rank):
+                with b.origin(f"output '{name}'"):
+                    raise b.reject(f"is declared with rank {frame.ranks[name]}, and would have rank {result.rank}")
+        return results
 
     def _fork(self, fork: Fork, nodes: Sequence[NodeProto], outputs: Sequence[str], frame: _Frame) -> list[Any]:
         self._forks += 1
@@ -205,7 +224,7 @@ class Importer:
             {inner: caller.ranks[outer] for inner, outer in wanted.items() if outer in caller.ranks},
             {attribute.name: attribute for attribute in (*function.attribute_proto, *node.attribute)},
             named_nodes,
-            caller.depth + 1,
+            depth=caller.depth + 1,
         )
         results = dict(zip(wanted, self._run(needed_nodes(function.node, wanted), list(wanted), frame), strict=True))
         return [results.get(name) for name in function.output]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import mmap
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from anyshape.dtypes import DType
 from anyshape.errors import InvalidModel, Unsupported
+from anyshape.frontends.onnx.wire import LIFTED
 from anyshape.ir import Array
 
 MAX_RANK = 32
@@ -34,8 +36,8 @@ def code_of(dtype: DType) -> int:
 class TensorReader:
     """Decodes one model's tensors. External data is mapped from `folder`, and never read as a whole."""
 
-    def __init__(self, folder: Path | None) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path | None, lifted: Sequence[memoryview] = ()) -> None:
+        self._folder, self._lifted = folder, lifted
         self._files: dict[str, memoryview] = {}
 
     def dense(self, tensor: TensorProto) -> Array:
@@ -43,6 +45,8 @@ class TensorReader:
         stored: memoryview | bytes
         if tensor.data_location == TensorProto.EXTERNAL:
             stored = self._external(tensor, _stored_bytes(dtype, shape))
+        elif self._lifted and tensor.external_data and tensor.external_data[-1].key == LIFTED:
+            stored = self._lifted[int(tensor.external_data[-1].value)]
         elif tensor.HasField("raw_data"):
             stored = tensor.raw_data
         else:
@@ -133,6 +137,7 @@ def is_lfs_pointer(data: memoryview) -> bool:
 def map_file(path: Path) -> memoryview:
     try:
         with path.open("rb") as file:
-            return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if path.stat().st_size else b"")
+            mappable = path.stat().st_size > 0  # Neither an empty file nor a pipe is.
+            return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if mappable else file.read())
     except OSError as error:
         raise InvalidModel(f"cannot read {path}: {error.strerror}") from None

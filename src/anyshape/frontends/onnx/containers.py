@@ -1,5 +1,0 @@
-"""Sequences and optionals."""
-
-from anyshape import builder as b
-
-merge_branches = b.cond
