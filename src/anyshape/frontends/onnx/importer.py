@@ -123,7 +123,12 @@ class Importer:
         return results
 
     def graph(
-        self, graph: GraphProto, inputs: Mapping[str, Any], outputs: Sequence[str], outer: _Frame, holds_ranks: bool = False
+        self,
+        graph: GraphProto,
+        inputs: Mapping[str, Any],
+        outputs: Sequence[str],
+        outer: _Frame,
+        holds_ranks: bool = False,
     ) -> list[Any]:
         if id(graph) not in self._prepared:
             stored = {t.name: _Stored(self._tensors.dense, t) for t in graph.initializer}

@@ -119,7 +119,10 @@ def branch(condition: Dim, then: Callable[[], Sequence[Any]], otherwise: Callabl
 
 
 def loop(
-    initial: Sequence[Any], proceed: Callable[..., Value | DimLike], body: Callable[..., Sequence[Any]], stacked: int = 0
+    initial: Sequence[Any],
+    proceed: Callable[..., Value | DimLike],
+    body: Callable[..., Sequence[Any]],
+    stacked: int = 0,
 ) -> list[Any]:
     """`builder.while_loop`, able to carry sequences. It raises Mismatch if a trip changes what a value is."""
     layouts = _Layouts()
@@ -131,7 +134,9 @@ def loop(
     while True:
         try:
             start = layouts.admit(initial)
-            return layouts.assemble(b.while_loop(start, lambda *parts: proceed(*layouts.assemble(parts)), step, stacked))
+            return layouts.assemble(
+                b.while_loop(start, lambda *parts: proceed(*layouts.assemble(parts)), step, stacked)
+            )
         except _Widened:
             continue
         except Fork as inner:

@@ -51,7 +51,9 @@ def sequence_length(sequence: TensorSequence) -> Value:
 @operator("SequenceAt", since=11)
 def sequence_at(sequence: TensorSequence, position: Value) -> Value:
     at = _position(sequence, position, _checked(sequence).length - 1)
-    return sequence.items[at.value] if isinstance(sequence, Listed) and at.value is not None else packed(sequence).at(at)
+    return (
+        sequence.items[at.value] if isinstance(sequence, Listed) and at.value is not None else packed(sequence).at(at)
+    )
 
 
 @operator("SequenceInsert", since=11)
@@ -78,9 +80,13 @@ def split_to_sequence(x: Value, split: Value | None = None, *, axis: int = 0, ke
     extent = x.shape[axis]
     if split is None and extent.value not in range(_MOST_LISTED):
         shape = (*x.shape[:axis], *([dims.ONE] if keepdims else []), *x.shape[axis + 1 :])
-        return Packed(b.flatten(b.moveaxis(x, axis, 0)), b.broadcast_to(b.from_dims(shape), (extent, len(shape))), shape)
+        return Packed(
+            b.flatten(b.moveaxis(x, axis, 0)), b.broadcast_to(b.from_dims(shape), (extent, len(shape))), shape
+        )
     if split is None:
-        return Listed(tuple(b.narrow(x, axis, i, 1) if keepdims else b.pick(x, axis, i) for i in range(int(extent))), x.dtype)
+        return Listed(
+            tuple(b.narrow(x, axis, i, 1) if keepdims else b.pick(x, axis, i) for i in range(int(extent))), x.dtype
+        )
     if split.rank == 0:
         chunk = b.read_scalar(split)
         b.require(chunk >= 1, "splits into parts of ", chunk)
