@@ -1,0 +1,48 @@
+/* A square of AS_LANES vectors in registers: its transpose, and the sums of its rows. */
+#ifndef AS_TRANSPOSE_H
+#define AS_TRANSPOSE_H
+
+#include "tile.h"
+
+#define AS_FOUR_LANES(F, s, i) F(s, (i)), F(s, (i + 1)), F(s, (i + 2)), F(s, (i + 3))
+#if AS_LANES == 16
+#define AS_ALL_LANES(F, s) AS_FOUR_LANES(F, s, 0), AS_FOUR_LANES(F, s, 4), AS_FOUR_LANES(F, s, 8), AS_FOUR_LANES(F, s, 12)
+#define AS_EACH_SPAN(F) F(8) F(4) F(2) F(1)
+#elif AS_LANES == 8
+#define AS_ALL_LANES(F, s) AS_FOUR_LANES(F, s, 0), AS_FOUR_LANES(F, s, 4)
+#define AS_EACH_SPAN(F) F(4) F(2) F(1)
+#else
+#define AS_ALL_LANES(F, s) AS_FOUR_LANES(F, s, 0)
+#define AS_EACH_SPAN(F) F(2) F(1)
+#endif
+
+/* With both vectors cut into runs of `span` lanes: their even runs in turn, and their odd runs in turn. */
+#define AS_EVEN_LANE(span, i) (i & span ? AS_LANES + i - span : i)
+#define AS_ODD_LANE(span, i) (i & span ? AS_LANES + i : i + span)
+#define AS_EVEN_RUNS(a, b, span) __builtin_shufflevector(a, b, AS_ALL_LANES(AS_EVEN_LANE, span))
+#define AS_ODD_RUNS(a, b, span) __builtin_shufflevector(a, b, AS_ALL_LANES(AS_ODD_LANE, span))
+
+AS_INLINE void as_transpose(vf32 *rows) {
+#define AS_EXCHANGE(span)                                \
+    AS_UNROLLED for (int i = 0; i < AS_LANES; i++) {     \
+        if (i & span) continue;                          \
+        vf32 a = rows[i], b = rows[i | span];            \
+        rows[i] = AS_EVEN_RUNS(a, b, span);              \
+        rows[i | span] = AS_ODD_RUNS(a, b, span);        \
+    }
+    AS_EACH_SPAN(AS_EXCHANGE)
+#undef AS_EXCHANGE
+}
+
+/* Lane i is the sum of rows[i]. The rows are overwritten. */
+AS_INLINE vf32 as_sum_rows(vf32 *rows) {
+#define AS_FOLD(span)                                                                                       \
+    AS_UNROLLED for (int i = 0; i < span; i++) {                                                            \
+        rows[i] = AS_EVEN_RUNS(rows[i], rows[i + span], span) + AS_ODD_RUNS(rows[i], rows[i + span], span); \
+    }
+    AS_EACH_SPAN(AS_FOLD)
+#undef AS_FOLD
+    return rows[0];
+}
+
+#endif
