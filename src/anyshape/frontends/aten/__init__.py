@@ -9,12 +9,14 @@ from anyshape.frontends.aten import (
     indexing,
     layers,
     products,
+    random,
     reductions,
     sampling,
     spatial,
     unary,
     views,
 )
+from anyshape.frontends.aten.complex_numbers import Complex, ComplexType
 from anyshape.frontends.aten.promotion import Number, convert, held_as
 from anyshape.frontends.aten.registry import RULES, call, find
 from anyshape.frontends.aten.scalars import SCALAR_FUNCTIONS, as_dim

@@ -71,6 +71,11 @@ def arange_from_zero(end: Scalar, dtype: DType | None = None) -> Value:
     return arange(0, end, 1, dtype)
 
 
+@rule("prims::iota")
+def iota(length: DimLike, start: DimLike, step: DimLike, dtype: DType, requires_grad: bool = False) -> Value:
+    return b.cast(b.iota(length) * step + start, dtype)
+
+
 @rule("linspace")
 def linspace(start: Operand, end: Operand, steps: DimLike, dtype: DType = F32) -> Value:
     """Each half counts from its own end, so that both ends are exact."""

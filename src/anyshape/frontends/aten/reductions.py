@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from anyshape import builder as b
 from anyshape import dims
 from anyshape.composites import normalization
+from anyshape.composites.unique import unique
 from anyshape.dims import DimLike
 from anyshape.dtypes import BOOL, I64, U8, DType
 from anyshape.frontends.aten.promotion import Scalar, convert, floating, need_float, widen
@@ -175,6 +176,17 @@ def sort_stable(x: Value, stable: bool = True, dim: int = -1, descending: bool =
 @rule("topk")
 def topk(x: Value, k: DimLike, dim: int = -1, largest: bool = True, sorted: bool = True) -> tuple[Value, Value]:
     return _sorted(x, dim, largest, k)
+
+
+def _distinct(x: Value, dim: int | None, order: str) -> tuple[Value, Value, Value]:
+    found = unique(x, dim, order=order, equal_nan=False)
+    return found.values, b.reshape(found.inverse, x.shape) if dim is None else found.inverse, found.counts
+
+
+rule("_unique2")(lambda x, *options: _distinct(x, None, "sorted"))
+rule("_unique")(lambda x, *options: _distinct(x, None, "sorted")[:2])
+rule("unique_dim")(lambda x, dim, *options: _distinct(x, dim, "sorted"))
+rule("unique_consecutive")(lambda x, inverse=False, counts=False, dim=None: _distinct(x, dim, "consecutive"))
 
 
 def _order_statistic(x: Value, dim: int, keepdim: bool, rank: Callable[[Value], Value]) -> tuple[Value, Value]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from anyshape.errors import Unsupported
@@ -13,6 +13,8 @@ Rule = Callable[..., Any]
 R = TypeVar("R", bound=Rule)
 
 RULES: dict[str, Rule] = {}
+WIDER_RULES: list[Callable[[str, str, Sequence[Any], dict[str, Any]], Rule | None]] = []
+"""Each sees every call first, and gives a rule of its own for operands that the ordinary rules do not know."""
 
 # Keyword arguments about storage or gradients, which cannot change a result's elements.
 _IRRELEVANT = frozenset({"layout", "device", "pin_memory", "memory_format", "non_blocking", "implicit", "sparse_grad"})
@@ -42,7 +44,7 @@ def find(name: str, overload: str = "") -> Rule | None:
     return None
 
 
-_signature = functools.cache(inspect.signature)
+_signature = functools.lru_cache(1024)(inspect.signature)
 
 
 def call(name: str, overload: str, /, *args: Any, **kwargs: Any) -> Any:
@@ -52,6 +54,8 @@ def call(name: str, overload: str, /, *args: Any, **kwargs: Any) -> Any:
     if function is None:
         raise Unsupported(f"the operator {label} is not supported")
     kwargs = {key: value for key, value in kwargs.items() if key not in _IRRELEVANT and value is not None}
+    for wider in WIDER_RULES:
+        function = wider(name, overload, args, kwargs) or function
     try:
         _signature(function).bind(*args, **kwargs)
     except TypeError as error:

@@ -18,7 +18,7 @@ def with_axis(x: Value) -> Value:
     return x if x.rank else b.unsqueeze(x, 0)
 
 
-@rule("alias", "clone", "contiguous", "detach", "lift_fresh", "resolve_conj", "resolve_neg", "view_of")
+@rule("alias", "clone", "contiguous", "detach", "lift_fresh", "resolve_conj", "resolve_neg", "prims::view_of")
 def identity(x: Value) -> Value:
     return x
 
@@ -26,6 +26,16 @@ def identity(x: Value) -> Value:
 @rule("_to_copy")
 def to(x: Value, dtype: DType | None = None) -> Value:
     return b.cast(x, dtype or x.dtype)
+
+
+@rule("prims::convert_element_type", "to.dtype")
+def to_dtype(x: Value, dtype: DType, non_blocking: bool = False, copy: bool = False) -> Value:
+    return b.cast(x, dtype)
+
+
+@rule("prims::broadcast_in_dim")
+def broadcast_in_dim(x: Value, shape: Sequence[DimLike], kept: Sequence[int]) -> Value:
+    return b.broadcast_to(b.unsqueeze(x, [axis for axis in range(len(shape)) if axis not in kept]), shape)
 
 
 @rule("copy")

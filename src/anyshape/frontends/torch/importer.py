@@ -1,0 +1,168 @@
+"""Builds the nodes of a functional FX graph of ATen operators."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import fx
+from torch._ops import HigherOrderOperator, OpOverload
+from torch.fx.experimental.symbolic_shapes import optimization_hint
+
+from anyshape import builder as b
+from anyshape.dims import Dim
+from anyshape.dtypes import BOOL, F64
+from anyshape.errors import Unsupported
+from anyshape.frontends import aten
+from anyshape.frontends.torch.control import HIGHER_ORDER
+from anyshape.frontends.torch.decomposition import has_rule, name_of
+from anyshape.frontends.torch.expressions import evaluate, scalar_function, text_of
+from anyshape.frontends.torch.tensors import dtype_of, to_array
+from anyshape.ir import Value
+
+
+def source_name(node: fx.Node) -> str:
+    """The name of the node, in the user's own program, that this one was decomposed from."""
+    name, sources = node.name, node.meta.get("from_node")
+    if sources:
+        name = sources[-1].name
+    return name
+
+
+def _describe(node: fx.Node) -> str:
+    kind = str(node.target) if isinstance(node.target, OpOverload) else node.target.__name__
+    modules = [path for path, _ in node.meta.get("nn_module_stack", {}).values() if path]
+    return f"{kind.removesuffix('.default')} '{source_name(node)}'" + (f" in {modules[-1]}" if modules else "")
+
+
+def constant(tensor: torch.Tensor) -> Any:
+    if tensor.is_complex():
+        return aten.Complex(constant(tensor.real), constant(tensor.imag))
+    return b.constant(to_array(tensor))
+
+
+class Importer:
+    """One pass over one graph. `symbols` gives PyTorch's size symbols their extents."""
+
+    def __init__(self, module: fx.GraphModule, symbols: Mapping[str, Dim]) -> None:
+        self.module, self.symbols = module, symbols
+        self.values: dict[fx.Node, Any] = {}
+
+    def run(self, *arguments: Any) -> list[Any]:
+        graph = self.module.graph
+        self.values.update(zip(graph.find_nodes(op="placeholder"), arguments, strict=True))
+        for node in graph.nodes:
+            if node.op == "get_attr":
+                self.values[node] = self._attribute(operator.attrgetter(node.target)(self.module))
+            elif node.op == "call_function":
+                with b.origin(_describe(node)):
+                    self.values[node] = self._checked(node, self._call(node))
+            elif node.op not in ("placeholder", "output"):
+                raise Unsupported(f"the node '{node.name}' calls {node.target}, which is not an ATen operator")
+        results = self._argument(graph.output_node().args[0])
+        return results if isinstance(results, list) else [results]
+
+    def _attribute(self, found: Any) -> Any:
+        if isinstance(found, fx.GraphModule):
+            return lambda *arguments: Importer(found, self.symbols).run(*arguments)
+        return constant(found) if isinstance(found, torch.Tensor) else found
+
+    def _argument(self, x: Any) -> Any:
+        if isinstance(x, list | tuple):
+            return [self._argument(item) for item in x]
+        if isinstance(x, torch.dtype):
+            return aten.ComplexType(dtype_of(x.to_real())) if x.is_complex else dtype_of(x)
+        if isinstance(x, torch.layout) and x is not torch.strided:
+            raise Unsupported(f"{b.current().origin} has the layout {x}; only dense tensors are supported")
+        if not isinstance(x, fx.Node):
+            return x
+        value = self.values[x]
+        if not isinstance(value, Dim):
+            return value
+        value = b.simplify(value)
+        if isinstance(x.meta.get("val"), torch.SymBool | bool):
+            return aten.Number(b.from_dims(value, BOOL)) if value.value is None else bool(value.value)
+        return value if value.value is None else value.value
+
+    def _call(self, node: fx.Node) -> Any:
+        target, args = node.target, self._argument(node.args)
+        kwargs = {key: self._argument(x) for key, x in node.kwargs.items()}
+        if isinstance(target, OpOverload):
+            return self._operator(node, args, kwargs)
+        if target is operator.getitem:
+            if args[0][args[1]] is None and node.users:
+                raise Unsupported(f"result {args[1]} of {_describe(node.args[0])} serves training, and is not computed")
+            return args[0][args[1]]
+        name = target.__name__
+        function = HIGHER_ORDER.get(name) if isinstance(target, HigherOrderOperator) else scalar_function(name)
+        if function is None:
+            raise Unsupported(f"the operator {name} is not supported (node '{node.name}')")
+        return function(*args, **kwargs)
+
+    def _operator(self, node: fx.Node, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        name, overload = name_of(node.target)
+        if name == "sym_stride":
+            return self._size(node.args[0].meta["val"].stride(args[1]))
+        if name == "sym_storage_offset":
+            return self._size(node.args[0].meta["val"].storage_offset())
+        if not has_rule(node.target):
+            raise Unsupported(f"the operator {node.target} is not supported ({_describe(node)})")
+        # Rules name their positional parameters as they like, so any given by keyword go back in their places.
+        positional = [parameter for parameter in node.target._schema.arguments if not parameter.kwarg_only]
+        while any(parameter.name in kwargs for parameter in positional[len(args) :]):
+            args.append(kwargs.pop(positional[len(args)].name, positional[len(args)].default_value))
+        if name in ("as_strided", "as_strided_scatter"):
+            return self._by_layout(name, node.args[0], args, functools.partial(aten.call, name, overload))
+        return aten.call(name, overload, *args, **kwargs)
+
+    def _size(self, size: Any) -> Any:
+        return evaluate(text_of(size), self.symbols)
+
+    def _by_layout(self, name: str, source: fx.Node, args: Sequence[Any], rule: Any) -> Any:
+        """Operators that see memory. A rule takes it for row-major, and only the trace knows how it really lay."""
+        traced = source.meta["val"]
+        base = source
+        while name == "as_strided" and _is_view(base):
+            base = base.args[0]
+        order = _memory_order(base.meta["val"])
+        if order is None:
+            raise Unsupported(f"{b.current().origin} reads the memory around a tensor that is not dense")
+        storage = b.transpose(self.values[base], order)
+        if name == "as_strided_scatter":
+            return b.moveaxis(rule(storage, *args[1:]), range(len(order)), order)
+        offset = args[3] if len(args) > 3 and args[3] is not None else self._size(traced.storage_offset())
+        return rule(storage, args[1], args[2], offset)
+
+    def _checked(self, node: fx.Node, result: Any) -> Any:
+        """Later nodes were traced for PyTorch's idea of this result, so a disagreement must not pass."""
+        traced = node.meta.get("val")
+        if isinstance(result, Value) and isinstance(traced, torch.Tensor) and node.users:
+            if result.rank != traced.ndim:
+                raise Unsupported(f"{_describe(node)} gives {result.type}, but was traced with rank {traced.ndim}")
+            if traced.dtype is torch.float64 and result.dtype is not F64:
+                raise Unsupported(f"{_describe(node)} was traced with float64 as the default dtype; give it a dtype")
+        return result
+
+
+def _is_view(node: fx.Node) -> bool:
+    if node.target is operator.getitem:
+        return _is_view(node.args[0])
+    if not isinstance(node.target, OpOverload) or not node.target.is_view:
+        return False
+    # Some operators, such as `reshape` and `contiguous`, give a view only when they can.
+    result = node.meta["val"][0] if isinstance(node.meta["val"], Sequence) else node.meta["val"]
+    return result.untyped_storage() is node.args[0].meta["val"].untyped_storage()
+
+
+def _memory_order(traced: torch.Tensor) -> list[int] | None:
+    """A tensor's axes, outermost first, if it fills its memory exactly."""
+    sizes, strides = ([optimization_hint(n) for n in part] for part in (traced.shape, traced.stride()))
+    order, expected = sorted(range(traced.ndim), key=lambda axis: -strides[axis]), 1
+    for axis in reversed(order):
+        if sizes[axis] > 1 and strides[axis] != expected:
+            return None
+        expected *= sizes[axis]
+    return None if optimization_hint(traced.storage_offset()) else order
