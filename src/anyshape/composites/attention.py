@@ -10,7 +10,7 @@ from anyshape import builder as b
 from anyshape import dims, prims
 from anyshape.composites.normalization import softmax
 from anyshape.dims import Dim, DimLike
-from anyshape.dtypes import BF16, BOOL, F16
+from anyshape.dtypes import BF16, BOOL, F16, DType
 from anyshape.ir import Inference, TensorType, Value, gives, invalid, needs
 
 Zeroed: TypeAlias = Literal["none", "masked", "nan"]
@@ -63,17 +63,62 @@ class Attention(prims.Composite):
     def decompose(self, *operands: Value) -> tuple[Value, ...]:
         q, k, v, *masks = operands
         bias, mask = masks[0] if self.biased else None, masks[-1] if self.masked else None
-        scores = capped(products(q, k) * self.scale, self.softcap)
         if self.causal is not None:
             earlier = causal_mask(q.shape[2], k.shape[2], self.causal)
             mask = earlier if mask is None else mask & earlier
-        if bias is not None and not self.bias_last:
-            scores = scores + bias
-        if mask is not None:
-            scores = b.where(mask, scores, self.fill)
-        if bias is not None and self.bias_last:
-            scores = scores + bias
-        return (b.matmul(weights_of(scores, self.zeroed), repeat_heads(v, q.shape[1])),)
+        *_, weights = stages(
+            q, k, self.scale, self.softcap, Masking(bias, mask, self.fill, self.bias_last), self.zeroed
+        )
+        return (b.matmul(weights, repeat_heads(v, q.shape[1])),)
+
+
+@dataclass(frozen=True)
+class Masking:
+    """Any sequence of additions to the scores and replacements of them, in the one form that `Attention` takes."""
+
+    bias: Value | None = None
+    mask: Value | None = None
+    fill: float = -math.inf
+    bias_last: bool = False
+
+    def apply(self, scores: Value) -> Value:
+        if self.bias is not None and not self.bias_last:
+            scores = scores + self.bias
+        if self.mask is not None:
+            scores = b.where(self.mask, scores, self.fill)
+        return scores + self.bias if self.bias is not None and self.bias_last else scores
+
+    def cast(self, dtype: DType) -> Masking:
+        return self if self.bias is None else replace(self, bias=b.cast(self.bias, dtype))
+
+    def then_add(self, bias: Value) -> Masking:
+        """Where a sum in the bias's narrow type would lose the score, it is dropped: a masked row stays uniform."""
+        limit, bias = _ABSORBING_BIAS.get(bias.dtype), b.cast(bias, bias.dtype.arithmetic)
+        before = self if limit is None else self._additive(bias.dtype)._keeping(~(bias <= limit))
+        if before.bias is None:
+            return replace(before, bias=bias, bias_last=before.mask is not None)
+        if before.mask is not None and not before.bias_last:
+            before = before._additive(bias.dtype)
+        return replace(before, bias=before._bias_or_zero(bias.dtype) + bias)
+
+    def then_keep(self, mask: Value, fill: float | Value, dtype: DType) -> Masking:
+        """Replace the scores, of `dtype`, where the mask is false."""
+        if not isinstance(fill, Value) and (self.mask is None or (fill == self.fill and not self.bias_last)):
+            return replace(self._keeping(mask), fill=fill, bias_last=False)
+        before = self._additive(dtype)
+        return replace(before._keeping(mask), bias=b.where(mask, before._bias_or_zero(dtype), fill))
+
+    def _keeping(self, mask: Value) -> Masking:
+        return replace(self, mask=mask if self.mask is None else self.mask & mask)
+
+    def _bias_or_zero(self, dtype: DType) -> Value:
+        return b.tensor(0.0, dtype) if self.bias is None else self.bias
+
+    def _additive(self, dtype: DType) -> Masking:
+        """The same, with the fill moved into the bias."""
+        if self.mask is None or (self.fill == 0 and self.bias_last):
+            return replace(self, fill=0.0, bias_last=True)
+        return Masking(self.apply(b.tensor(0.0, dtype)), self.mask, 0.0, True)
 
 
 def attention(
@@ -87,7 +132,6 @@ def attention(
     mask: Value | None = None,
     causal: DimLike | None = None,
     fill: float = -math.inf,
-    bias_last: bool = False,
     zeroed: Zeroed = "none",
 ) -> Value:
     """`Attention` for q `[..., H, S, D]`, k `[..., G, T, D]` and v `[..., G, T, E]`, of any rank from 2.
@@ -98,27 +142,47 @@ def attention(
     """
     if min(q.rank, k.rank, v.rank) < 2:
         raise b.reject(f"attends over {q.type}, {k.type} and {v.type}")
-    dtype, rank = q.dtype, max(q.rank, k.rank, v.rank)
-    q, k, v = (b.cast(b.unsqueeze(x, range(max(rank, 4) - x.rank)), dtype.arithmetic) for x in (q, k, v))
-    scale = default_scale(q) if scale is None else scale
+    masking = Masking(fill=fill)
+    if bias is not None:
+        masking = masking.then_add(bias if bias.dtype is q.dtype else b.cast(bias, q.dtype.arithmetic))
+    if causal is not None and masking.mask is not None:
+        masking, causal = (
+            masking.then_keep(causal_mask(q.shape[-2], k.shape[-2], causal), fill, q.dtype.arithmetic),
+            None,
+        )
+    if mask is not None:
+        masking = masking.then_keep(mask, fill, q.dtype.arithmetic)
+    return b.cast(
+        attend(q, k, v, default_scale(q) if scale is None else scale, softcap, masking, zeroed, causal), q.dtype
+    )
+
+
+def attend(
+    q: Value,
+    k: Value,
+    v: Value,
+    scale: float | Value,
+    softcap: float,
+    masking: Masking,
+    zeroed: Zeroed,
+    causal: DimLike | None = None,
+) -> Value:
+    """`attention` with its masks already combined. The result is left in the type that carries q's arithmetic."""
+    rank = max(q.rank, k.rank, v.rank)
+    q, k, v = (b.cast(b.unsqueeze(x, range(max(rank, 4) - x.rank)), q.dtype.arithmetic) for x in (q, k, v))
     if isinstance(scale, Value):
         q, scale = q * b.cast(scale, q.dtype), 1.0
-    prim = Attention(float(scale), softcap, fill=fill, bias_last=bias_last, zeroed=zeroed)
-    if bias is not None:
-        bias = b.cast(bias, q.dtype)
-        if dtype in _ABSORBING_BIAS:
-            prim, bias, mask = _absorbing(prim, bias, mask, _ABSORBING_BIAS[dtype], causal, q.shape[-2], k.shape[-2])
-            causal = None
-    prim = replace(prim, biased=bias is not None, masked=mask is not None)
-    prim = replace(prim, causal=None if causal is None else b.simplify(causal))
-
+    bias, mask, causal = masking.bias, masking.mask, None if causal is None else b.simplify(causal)
+    prim = Attention(
+        float(scale), softcap, bias is not None, mask is not None, causal, masking.fill, masking.bias_last, zeroed
+    )
     batch = b.broadcast_shapes(q.shape[:-3], k.shape[:-3], v.shape[:-3])
     groups = b.broadcast_shapes(k.shape[-3:-2], v.shape[-3:-2])
     tails = [(q, q.shape[-3:]), (k, groups + k.shape[-2:]), (v, groups + v.shape[-2:])]
     tails += [(x, (*q.shape[-3:-1], k.shape[-2])) for x in (bias, mask) if x is not None]
     y = b.emit(prim, *(_four_axes(x, batch, tail) for x, tail in tails))
     with b.trusted():
-        return b.cast(b.reshape(y, (batch + y.shape[1:])[-rank:]), dtype)
+        return b.reshape(y, (batch + y.shape[1:])[-rank:])
 
 
 def _four_axes(x: Value, batch: dims.Shape, tail: dims.Shape) -> Value:
@@ -127,18 +191,6 @@ def _four_axes(x: Value, batch: dims.Shape, tail: dims.Shape) -> Value:
     if any(extent != 1 for extent in x.shape[:-3]):
         x = b.broadcast_to(x, batch + x.shape[-3:])
     return b.broadcast_to(b.flatten(x, 0, -3), (dims.product(batch), *tail))
-
-
-def _absorbing(
-    prim: Attention, bias: Value, mask: Value | None, limit: float, causal: DimLike | None, queries: Dim, keys: Dim
-) -> tuple[Attention, Value, Value]:
-    """Drop the scores that the narrow sum would have lost, so that a row that is all masked stays uniform."""
-    if causal is not None:
-        mask = causal_mask(queries, keys, causal) if mask is None else mask & causal_mask(queries, keys, causal)
-    if mask is not None:
-        bias = b.where(mask, bias, bias + prim.fill if prim.bias_last else prim.fill)
-    kept = bias > limit
-    return replace(prim, fill=0.0, bias_last=True), bias, kept if mask is None else kept & mask
 
 
 def default_scale(q: Value) -> float | Value:
@@ -163,8 +215,14 @@ def products(q: Value, k: Value) -> Value:
     return b.matmul(q, b.swapaxes(repeat_heads(k, q.shape[1]), -1, -2))
 
 
-def capped(scores: Value, softcap: float) -> Value:
-    return b.tanh(scores / softcap) * softcap if softcap else scores
+def stages(
+    q: Value, k: Value, scale: float | Value, softcap: float, masking: Masking, zeroed: Zeroed = "none"
+) -> tuple[Value, Value, Value, Value]:
+    """The whole `[B, H, S, T]` scores when scaled, when capped and when masked, and the weights."""
+    scaled = products(*(b.cast(x, q.dtype.arithmetic) for x in (q, k))) * scale
+    capped = b.tanh(scaled / softcap) * softcap if softcap else scaled
+    masked = masking.apply(capped)
+    return scaled, capped, masked, weights_of(masked, zeroed)
 
 
 def causal_mask(queries: DimLike, keys: DimLike, offset: DimLike | Value) -> Value:

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from anyshape.ir import Graph, verify_graph
+from anyshape.passes.attention import recognise_attention
 from anyshape.passes.rebuild import rebuild
 
 PASSES: list[Callable[[Graph], Graph]] = [
     rebuild,
+    recognise_attention,
 ]
 
 

@@ -1,0 +1,165 @@
+"""ONNX Runtime's fused normalisations, activations and products."""
+
+from __future__ import annotations
+
+from anyshape import builder as b
+from anyshape import dims
+from anyshape.composites import activations, normalization, quantized
+from anyshape.dtypes import I32, I64, U8
+from anyshape.frontends.onnx.ops.attention import require_ranks
+from anyshape.frontends.onnx.ops.microsoft_attention import DOMAIN
+from anyshape.frontends.onnx.registry import operator
+from anyshape.ir import Value
+
+
+def _total(x: Value, *addends: Value | None) -> Value:
+    """A sum in the type that carries x's arithmetic, to which the addends broadcast."""
+    total = b.cast(x, x.dtype.arithmetic)
+    for addend in addends:
+        total = total if addend is None else total + b.broadcast_to(b.cast(addend, total.dtype), total.shape)
+    return total
+
+
+@operator("Gelu", domain=DOMAIN)
+def gelu(x: Value) -> Value:
+    return activations.gelu(x)
+
+
+@operator("BiasGelu", domain=DOMAIN)
+def bias_gelu(x: Value, bias: Value) -> Value:
+    return b.cast(activations.gelu(_total(x, bias)), x.dtype)
+
+
+@operator("FastGelu", domain=DOMAIN)
+def fast_gelu(x: Value, bias: Value | None = None) -> Value:
+    return b.cast(activations.gelu(_total(x, bias), approximate=True), x.dtype)
+
+
+@operator("QuickGelu", domain=DOMAIN)
+def quick_gelu(x: Value, *, alpha: float = 1.702) -> Value:
+    return activations.silu(x, alpha)
+
+
+@operator("BiasSplitGelu", domain=DOMAIN)
+def bias_split_gelu(x: Value, bias: Value) -> Value:
+    value, gate = b.split(_total(x, bias), -1, [x.shape[-1] // 2] * 2)
+    return b.cast(value * activations.gelu(gate), x.dtype)
+
+
+def _inverse_root_mean_square(x: Value, axes: normalization.Axes, epsilon: float) -> Value:
+    return normalization.inverse_deviation(b.mean(x * x, axes, keepdims=True), epsilon)
+
+
+@operator("SimplifiedLayerNormalization")
+@operator("SimplifiedLayerNormalization", domain=DOMAIN)
+def simplified_layer_normalization(
+    x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> tuple[Value, Value]:
+    axes, wide = range(b.normal_axis(axis, x.rank), x.rank), _total(x)
+    y = normalization.rms_norm(wide, axes, scale, epsilon)
+    return b.cast(y, scale.dtype), _inverse_root_mean_square(wide, axes, epsilon)
+
+
+@operator("SkipLayerNormalization", domain=DOMAIN)
+def skip_layer_normalization(
+    x: Value, skip: Value, gamma: Value, beta: Value | None = None, bias: Value | None = None, *, epsilon: float = 1e-12
+) -> tuple[Value, ...]:
+    total = _total(x, bias, skip)
+    mean, variance = normalization.moments(total, -1)
+    y = normalization.layer_norm(total, -1, gamma, beta, epsilon)
+    return b.cast(y, x.dtype), mean, normalization.inverse_deviation(variance, epsilon), b.cast(total, x.dtype)
+
+
+@operator("SkipSimplifiedLayerNormalization", domain=DOMAIN)
+def skip_simplified_layer_normalization(
+    x: Value, skip: Value, gamma: Value, bias: Value | None = None, *, epsilon: float = 1e-12
+) -> tuple[Value, ...]:
+    total = _total(x, bias, skip)
+    y, inverse = normalization.rms_norm(total, -1, gamma, epsilon), _inverse_root_mean_square(total, -1, epsilon)
+    return b.cast(y, x.dtype), b.full(inverse.shape, 0.0, inverse.dtype), inverse, b.cast(total, x.dtype)
+
+
+@operator("EmbedLayerNormalization", domain=DOMAIN)
+def embed_layer_normalization(
+    input_ids: Value,
+    segment_ids: Value | None,
+    words: Value,
+    positions: Value,
+    segments: Value | None,
+    gamma: Value,
+    beta: Value,
+    mask: Value | None = None,
+    position_ids: Value | None = None,
+    *,
+    epsilon: float = 1e-12,
+    mask_index_type: int = 1,
+) -> tuple[Value, ...]:
+    def rows(table: Value, ids: Value) -> Value:
+        return b.take(table, b.checked_index(ids, table.shape[0], negative=False), 0, checked=False)
+
+    require_ranks((2,), input_ids, words, positions)
+    batch, length = input_ids.shape
+    placed = b.narrow(positions, 0, 0, length) if position_ids is None else rows(positions, position_ids)
+    segment = None if segment_ids is None or segments is None else rows(segments, segment_ids)
+    total = _total(rows(words, input_ids), placed, segment)
+    lengths = b.full((batch,), 0, I32) if mask is None else b.reduce("add", b.cast(b.equal(mask, 1), I32), 1)
+    y = normalization.layer_norm(total, -1, gamma, beta, epsilon)
+    return b.cast(y, words.dtype), lengths, b.cast(total, words.dtype)
+
+
+@operator("FusedMatMul", domain=DOMAIN)
+def fused_matmul(
+    left: Value,
+    right: Value,
+    *,
+    alpha: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+    transBatchA: int = 0,
+    transBatchB: int = 0,
+) -> Value:
+    def arranged(x: Value, batch_second: int, transposed: int) -> Value:
+        x = b.moveaxis(x, 0, -2) if batch_second else x
+        return b.swapaxes(x, -1, -2) if transposed and x.rank > 1 else x
+
+    return b.matmul(arranged(left, transBatchA, transA), arranged(right, transBatchB, transB)) * alpha
+
+
+@operator("GatherBlockQuantized", domain=DOMAIN)
+def gather_block_quantized(
+    data: Value,
+    indices: Value,
+    scales: Value,
+    zero_points: Value | None = None,
+    *,
+    gather_axis: int = 0,
+    quantize_axis: int = 1,
+    block_size: int = 128,
+    bits: int = 4,
+) -> Value:
+    """Only the rows that are taken are unpacked and scaled. An index that is out of range gives zeros."""
+    require_ranks((data.rank,), scales)
+    axis, blocked = b.normal_axis(gather_axis, data.rank), b.normal_axis(quantize_axis, data.rank)
+    packed = data.dtype is U8
+    if block_size < 0 or (packed and (bits not in (2, 4, 8) or (bits < 8 and axis == data.rank - 1))):
+        raise b.reject(f"gathers axis {axis} of {data.type}, with {bits} bits in blocks of {block_size}")
+    extent, index = data.shape[axis], b.flatten(b.cast(indices, I64))
+    index = b.where(index < 0, index + extent, index)
+
+    def taken(table: Value, rows: Value) -> Value:
+        table = b.take(table, rows, axis, checked=False)
+        return quantized.unpack_bits(table, bits) if table.dtype is U8 else table
+
+    steps = taken(data, index)
+    block = block_size or int(dims.maximum(extent if axis == blocked else steps.shape[blocked], 1))
+
+    def parameter(table: Value) -> Value:
+        if axis == blocked:
+            return taken(table, index // block)
+        blocks = b.narrow(taken(table, index), blocked, 0, scales.shape[blocked])
+        return quantized.spread(blocks, steps, blocked, block)
+
+    middle = b.constant(1 << (bits - 1), U8) if packed else None
+    y = quantized.dequantize(steps, parameter(scales), middle if zero_points is None else parameter(zero_points))
+    inside = b.reshape((index >= 0) & (index < extent), (index.size, *[1] * (y.rank - axis - 1)))
+    return b.reshape(b.where(inside, y, 0.0), y.shape[:axis] + indices.shape + y.shape[axis + 1 :])
