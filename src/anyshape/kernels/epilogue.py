@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from anyshape import dims, prims
 from anyshape.dims import Dim
-from anyshape.kernels.buffers import Buffer, Ref
 from anyshape.dtypes import DType
+from anyshape.kernels.buffers import Buffer, Ref
 from anyshape.kernels.fusion import rounded
 from anyshape.kernels.kernel import Kernel, Store, typical
 from anyshape.kernels.scalar import Affine, Apply, Axis, Expr, Load, Rewriter, Tile, flat_position, new_axis, volume
@@ -86,7 +86,10 @@ def absorb(epilogue: Epilogue, kernel: Kernel, whole: set[Buffer]) -> Epilogue |
     stores = {store.buffer: store for store in epilogue.kernel.stores}
     reads = [e for e in kernel.loads() if e.buffer in stores]
     dense = flat_position(epilogue.kernel.parallel)
-    if not all(e.buffer in whole and stores[e.buffer].address.same_as(dense) and e.address.same_as(reads[0].address) for e in reads):
+    if not all(
+        e.buffer in whole and stores[e.buffer].address.same_as(dense) and e.address.same_as(reads[0].address)
+        for e in reads
+    ):
         return None
     other = _as_matrix(kernel, reads[0].address, volume(epilogue.columns), volume(epilogue.kernel.parallel))
     if other is None:

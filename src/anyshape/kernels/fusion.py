@@ -13,7 +13,18 @@ from anyshape.ir import Node, Value
 from anyshape.kernels.buffers import Ref, advance, reshape_groups
 from anyshape.kernels.kernel import Kernel, Store, typical
 from anyshape.kernels.scalar import (
-    Affine, Apply, Axis, Const, Convert, Expr, Index, Load, Reinterpret, Sweep, new_axis, walk,
+    Affine,
+    Apply,
+    Axis,
+    Const,
+    Convert,
+    Expr,
+    Index,
+    Load,
+    Reinterpret,
+    Sweep,
+    new_axis,
+    walk,
 )
 
 Position: TypeAlias = tuple[Affine, ...]
@@ -78,7 +89,9 @@ class Fuser:
         if (value, position) not in self._memo:
             node = value.node
             if node is not None and isinstance(node.prim, prims.Constant) and node.prim.data.array.size == 1:
-                e: Expr | None = Const(value.dtype.arithmetic, node.prim.data.array.astype(value.dtype.arithmetic.numpy).item())
+                e: Expr | None = Const(
+                    value.dtype.arithmetic, node.prim.data.array.astype(value.dtype.arithmetic.numpy).item()
+                )
             elif node is None or not _is_scalar_view(value):
                 ref = self._memory.view(value)
                 e = None if ref is None else load(ref, position)
@@ -142,7 +155,9 @@ class Fuser:
     def indexed(self, shape: Shape, axes: Sequence[int], indices: Sequence[Value], position: Position) -> Position:
         """Where a gather reads, or a scatter writes, in a tensor of this shape."""
         lead = indices[0].rank
-        chosen = {axis: _clamped(self.pull(x, position[:lead]), shape[axis]) for axis, x in zip(axes, indices, strict=True)}
+        chosen = {
+            axis: _clamped(self.pull(x, position[:lead]), shape[axis]) for axis, x in zip(axes, indices, strict=True)
+        }
         rest = iter(position[lead:])
         return tuple(chosen[axis] if axis in chosen else next(rest) for axis in range(len(shape)))
 
@@ -158,7 +173,9 @@ class Fuser:
         self._swept.update(over)
         body = self.pull(x, tuple(fresh[axis] if axis in prim.axes else form for axis, form in enumerate(position)))
         ordered = tuple(_innermost_last(over, body) or over)
-        return rounded(Sweep(body.dtype, (body,), prim.combine, ordered, prims.identity_of(prim.combine, x.dtype)), x.dtype)
+        return rounded(
+            Sweep(body.dtype, (body,), prim.combine, ordered, prims.identity_of(prim.combine, x.dtype)), x.dtype
+        )
 
     def forbid_sweeps(self, position: Position) -> None:
         """For a kernel whose own order leaves no room for them."""

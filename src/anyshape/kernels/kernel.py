@@ -64,7 +64,9 @@ class Kernel:
     def extents(self) -> list[Dim]:
         """Every Dim that the kernel needs."""
         axes = [*self.parallel, *self.row, *(axis for sweep in self.sweeps() for axis in sweep.over)]
-        return [a.extent for a in axes] + [d for form in self.affines() for d in (form.base, *(s for _, s in form.terms))]
+        return [a.extent for a in axes] + [
+            d for form in self.affines() for d in (form.base, *(s for _, s in form.terms))
+        ]
 
     def rewritten(self, rewriter: Rewriter, parallel: Sequence[Axis], row: Sequence[Axis] = ()) -> Kernel:
         stores = (Store(s.buffer, rewriter.affine(s.address), rewriter(s.value), s.combine) for s in self.stores)

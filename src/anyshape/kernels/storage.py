@@ -125,7 +125,9 @@ class _Analysis:
         order = self.storage.orders.get(value)
         if order is not None:
             order = _order_behind(prim, x, value, order)
-        merges = isinstance(prim, prims.Reshape) and any(len(old) > 1 for old, _ in reshape_groups(x.shape, value.shape))
+        merges = isinstance(prim, prims.Reshape) and any(
+            len(old) > 1 for old, _ in reshape_groups(x.shape, value.shape)
+        )
         if value in self.demands or merges:
             self.demand(x, self.demands.get(value, "a reshape merges its axes"), order)
             return

@@ -83,12 +83,16 @@ class _Lowering:
             case prims.If():
                 merged = self._carriers(node.results)
                 arms = zip(node.regions, prim.yields, strict=True)
-                bodies = tuple(self._region(region, dict(zip(prim.symbols, ys, strict=True)), merged) for region, ys in arms)
+                bodies = tuple(
+                    self._region(region, dict(zip(prim.symbols, ys, strict=True)), merged) for region, ys in arms
+                )
                 steps.append(Branch(prim.condition, bodies))
             case prims.While():
                 first = self._owned(node.operands, [_row_major(x) for x in node.operands])
                 carried = self._carriers(node.results)
-                steps.append(Assign(dict(zip(prim.symbols, prim.initial, strict=True)), dict(zip(carried, first, strict=True))))
+                steps.append(
+                    Assign(dict(zip(prim.symbols, prim.initial, strict=True)), dict(zip(carried, first, strict=True)))
+                )
                 body = self._region(node.regions[0], dict(zip(prim.symbols, prim.following, strict=True)), carried)
                 steps.append(Loop(prim.condition, (body,)))
             case _ if isinstance(prim, _NEED_A_ROUTINE):
@@ -114,7 +118,9 @@ class _Lowering:
         for i, x in enumerate(node.operands):
             ref = self.memory.place(x, f"{routine.name} reads it")
             if not routine.accepts(i, ref):
-                ref = self.memory.copy(ref, routine.operand_order(i), x.dtype.arithmetic, f"{routine.name} needs another layout")
+                ref = self.memory.copy(
+                    ref, routine.operand_order(i), x.dtype.arithmetic, f"{routine.name} needs another layout"
+                )
             operands.append(ref)
         (value,), order = node.results, routine.result_order()
         result = self.memory.refs[value] = self.memory.new(value, order)

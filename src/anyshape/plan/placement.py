@@ -25,7 +25,9 @@ def _constant(array: Array) -> Ref:
     order = sorted(range(array.ndim), key=lambda axis: -array.strides[axis])
     shape = dims.as_shape(array.shape)
     data = np.ascontiguousarray(array.transpose(order)).reshape(-1)
-    return Ref(Buffer(DType.of(array.dtype), dims.dim(array.size), Home.CONSTANT, data), shape, dense_strides(shape, order))
+    return Ref(
+        Buffer(DType.of(array.dtype), dims.dim(array.size), Home.CONSTANT, data), shape, dense_strides(shape, order)
+    )
 
 
 def _viewed(prim: object, ref: Ref, value: Value) -> Ref | None:
@@ -92,7 +94,9 @@ class Placer:
             return Ref(dense.buffer, value.shape, dense_strides(value.shape, row_major))
         if isinstance(prim, prims.FromDims | prims.Random):
             ref = self.new(value, row_major)
-            self.steps.append(Write(ref.buffer, prim.dims) if isinstance(prim, prims.FromDims) else Draw(ref.buffer, prim.seed))
+            self.steps.append(
+                Write(ref.buffer, prim.dims) if isinstance(prim, prims.FromDims) else Draw(ref.buffer, prim.seed)
+            )
             return ref
         if isinstance(prim, prims.Concat) and (appended := self._append(value, node, prim.axis)) is not None:
             return appended
@@ -120,7 +124,9 @@ class Placer:
 
     def _write_pieces(self, pieces: Sequence[Value], ref: Ref, axis: int, start: Dim) -> None:
         for piece in pieces:
-            self._write(piece, ref.sliced(axis, start, piece.shape[axis]), "it is written in place, as part of a concat")
+            self._write(
+                piece, ref.sliced(axis, start, piece.shape[axis]), "it is written in place, as part of a concat"
+            )
             start += piece.shape[axis]
 
     def _write(self, value: Value, ref: Ref, reason: str) -> None:
@@ -162,7 +168,9 @@ class Placer:
         fuser = self._serial_fuser(value, position)
         address = fusion.address_in(ref, fuser.indexed(ref.shape, prim.axes, indices, position))
         store = Store(ref.buffer, address, fuser.pull(updates, position), prim.combine)
-        kernel = Kernel(tuple(fusion.axes_of(position)), (), (store,), ordered=True, origins=fuser.origins, reason=reason)
+        kernel = Kernel(
+            tuple(fusion.axes_of(position)), (), (store,), ordered=True, origins=fuser.origins, reason=reason
+        )
         self.steps.append(Launch(kernel.coalesced()))
         if prim.combine and ref.buffer.dtype is not value.dtype:
             self._round_in_place(ref, value.dtype)
@@ -181,7 +189,9 @@ class Placer:
     def _round_in_place(self, ref: Ref, dtype: DType) -> None:
         position = fusion.positions(ref.shape)
         store = Store(ref.buffer, fusion.address_in(ref, position), fusion.rounded(fusion.load(ref, position), dtype))
-        self.steps.append(Launch(Fuser(self).kernel(fusion.in_memory_order(ref, position), store, "it is rounded once")))
+        self.steps.append(
+            Launch(Fuser(self).kernel(fusion.in_memory_order(ref, position), store, "it is rounded once"))
+        )
 
     def offsets(self, ref: Ref) -> list[Dim]:
         """Where each element of a tensor of known size is, in row-major order."""

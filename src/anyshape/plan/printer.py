@@ -39,7 +39,11 @@ class _Printer:
             case s.Call():
                 call = f"{step.routine.name} {self.numbers[step]}({', '.join(map(self.ref, step.operands))})"
                 fused = self.listed(step.reads()[len(step.operands) :])
-                return [f"{self.listed(step.writes())} = {call}" + (f" then with {fused}" if fused else "") + _comment(step.origins)]
+                return [
+                    f"{self.listed(step.writes())} = {call}"
+                    + (f" then with {fused}" if fused else "")
+                    + _comment(step.origins)
+                ]
             case s.Read():
                 return [f"{symbol} = {self.name(step.buffer)}[{offset}]" for symbol, offset in step.offsets.items()]
             case s.Write():
@@ -52,7 +56,9 @@ class _Printer:
                 pairs = [*step.symbols.items(), *((self.name(to), self.name(of)) for to, of in step.buffers.items())]
                 return ["set " + "; ".join(f"{to} = {of}" for to, of in pairs)] if pairs else []
             case s.Reserve():
-                places = [self.sized(b) + (f" above {self.listed(under)}" if under else "") for b, under in step.above.items()]
+                places = [
+                    self.sized(b) + (f" above {self.listed(under)}" if under else "") for b, under in step.above.items()
+                ]
                 return [f"reserve {self.name(step)}:", *_indented(places)]
             case s.Allocate():
                 return [f"allocate {self.sized(step.buffer)}"]
@@ -60,7 +66,9 @@ class _Printer:
                 return [f"release {self.name(step.owner)}"]
         assert isinstance(step, s.Control)
         heads = [f"if {step.condition}:", "else:"] if isinstance(step, s.Branch) else [f"while {step.condition}:"]
-        return [line for head, body in zip(heads, step.bodies, strict=True) for line in (head, *_indented(self.steps(body)))]
+        return [
+            line for head, body in zip(heads, step.bodies, strict=True) for line in (head, *_indented(self.steps(body)))
+        ]
 
     def steps(self, steps: list[Step]) -> list[str]:
         return [line for step in steps for line in self.step(step)]
@@ -84,7 +92,11 @@ def kernel_of(step: s.Launch | s.Call) -> Kernel | None:
 
 
 def format_plan(plan: Plan) -> str:
-    ports = [f"{role} {p.name!r}: {p.type}" for role, group in (("input", plan.inputs), ("output", plan.outputs)) for p in group]
+    ports = [
+        f"{role} {p.name!r}: {p.type}"
+        for role, group in (("input", plan.inputs), ("output", plan.outputs))
+        for p in group
+    ]
     return "\n".join([*ports, *_Printer(plan).steps(plan.steps)]) + "\n"
 
 
@@ -97,6 +109,9 @@ def format_kernels(plan: Plan) -> str:
         kernel = kernel_of(step)
         if kernel is not None:
             title = f"kernel {number}" if isinstance(step, s.Launch) else f"epilogue of {step.routine.name} {number}"
-            lines += [title + _comment(kernel.origins), *([f"  # not fused further: {kernel.reason}"] if kernel.reason else [])]
+            lines += [
+                title + _comment(kernel.origins),
+                *([f"  # not fused further: {kernel.reason}"] if kernel.reason else []),
+            ]
             lines += [*_indented(format_kernel(kernel, printer.name)), ""]
     return "\n".join(lines)

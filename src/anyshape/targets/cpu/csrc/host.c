@@ -16,6 +16,9 @@ i64 as_dim_mul(i64 a, i64 b) {
     return __builtin_mul_overflow(a, b, &product) ? ((a < 0) != (b < 0) ? LEAST : MOST) : product;
 }
 
+i64 as_dim_min(i64 a, i64 b) { return as_min(a, b); }
+i64 as_dim_max(i64 a, i64 b) { return as_max(a, b); }
+
 i64 as_dim_floordiv(i64 a, i64 b) {
     if (b == 0 || b == -1) return as_dim_mul(a, b);
     return a / b - (a % b != 0 && (a < 0) != (b < 0));

@@ -11,14 +11,22 @@
 #define AS_HOST __attribute__((optimize("O0")))
 #endif
 
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+#pragma GCC diagnostic ignored "-Wunused-variable"
+#pragma GCC diagnostic ignored "-Wunused-but-set-variable"
+
 #define AS_TRY(call) \
     if ((status = (call)) != AS_OK) return status
+#define AS_TICK(...) \
+    if (context->profiling) as_tick(context, __VA_ARGS__)
 #define AS_GET(block, call) \
     if (!(block = (call))) return AS_OUT_OF_MEMORY
 
 /* Arithmetic on extents. Sums and products saturate, so that a size that overflowed is never mistaken for a small one. */
 i64 as_dim_add(i64 a, i64 b);
 i64 as_dim_mul(i64 a, i64 b);
+i64 as_dim_min(i64 a, i64 b);
+i64 as_dim_max(i64 a, i64 b);
 i64 as_dim_floordiv(i64 a, i64 b);
 i64 as_dim_mod(i64 a, i64 b);
 

@@ -4,6 +4,10 @@
 
 #include "narrow.h"
 
+/* One text serves every type, so some of its tests are constant. */
+#pragma GCC diagnostic ignored "-Wtype-limits"
+#pragma GCC diagnostic ignored "-Wtautological-compare"
+
 #define AS_KERNEL(name)                                                                                       \
     static void name(const as_argument *a, i64 row, i64 row_end, i64 column, i64 column_end, const void *tile, \
                      i64 tile_stride)
@@ -21,8 +25,6 @@
             __VA_ARGS__                                           \
         }                                                         \
     }
-
-#define AS_EACH_LANE for (int l = 0; l < AS_LANES; l++)
 
 #define AS_STRIDED(T, I)                                                          \
     AS_INLINE v##T as_load_strided_##T(const T *p, i64 stride, i64 n) {           \
@@ -97,16 +99,6 @@ AS_INLINE vi32 as_vf32_to_vi32(vf32 x) {
     vi32 huge = x >= 0x1p31f;
     vf32 inside = (vf32)((vi32)as_at_least(x, -0x1p31f) & ~huge & (x == x));
     return AS_CONVERT(inside, vi32) | (huge & __INT32_MAX__);
-}
-
-/* Rounds to odd, so that rounding again to a narrower float gives what rounding once would. */
-AS_INLINE f32 as_f64_to_odd_f32(f64 x) {
-    union {
-        f32 value;
-        u32 bits;
-    } near = {(f32)x};
-    if (near.value != x && x == x) near.bits = (near.bits - (__builtin_fabs(near.value) > __builtin_fabs(x))) | 1;
-    return near.value;
 }
 
 #endif
