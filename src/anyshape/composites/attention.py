@@ -142,19 +142,13 @@ def attention(
     """
     if min(q.rank, k.rank, v.rank) < 2:
         raise b.reject(f"attends over {q.type}, {k.type} and {v.type}")
-    masking = Masking(fill=fill)
+    masking = Masking()
     if bias is not None:
         masking = masking.then_add(bias if bias.dtype is q.dtype else b.cast(bias, q.dtype.arithmetic))
-    if causal is not None and masking.mask is not None:
-        masking, causal = (
-            masking.then_keep(causal_mask(q.shape[-2], k.shape[-2], causal), fill, q.dtype.arithmetic),
-            None,
-        )
     if mask is not None:
         masking = masking.then_keep(mask, fill, q.dtype.arithmetic)
-    return b.cast(
-        attend(q, k, v, default_scale(q) if scale is None else scale, softcap, masking, zeroed, causal), q.dtype
-    )
+    scale = default_scale(q) if scale is None else scale
+    return b.cast(attend(q, k, v, scale, softcap, masking, zeroed, causal, fill), q.dtype)
 
 
 def attend(
@@ -166,8 +160,14 @@ def attend(
     masking: Masking,
     zeroed: Zeroed,
     causal: DimLike | None = None,
+    causal_fill: float = -math.inf,
 ) -> Value:
     """`attention` with its masks already combined. The result is left in the type that carries q's arithmetic."""
+    if causal is not None and masking.mask is None:
+        masking = replace(masking, fill=causal_fill, bias_last=False)
+    elif causal is not None and (masking.fill != causal_fill or masking.bias_last):
+        earlier = causal_mask(q.shape[-2], k.shape[-2], causal)
+        masking, causal = masking.then_keep(earlier, causal_fill, q.dtype.arithmetic), None
     rank = max(q.rank, k.rank, v.rank)
     q, k, v = (b.cast(b.unsqueeze(x, range(max(rank, 4) - x.rank)), q.dtype.arithmetic) for x in (q, k, v))
     if isinstance(scale, Value):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 from anyshape import dims
@@ -52,10 +51,4 @@ class AttentionRoutine(CpuRoutine):
 
 
 def _float(x: float) -> str:
-    return (
-        repr(x)
-        if math.isfinite(x)
-        else '__builtin_nan("")'
-        if math.isnan(x)
-        else f"{(x < 0 and '-') or ''}__builtin_inf()"
-    )
+    return repr(x).replace("inf", "__builtin_inf()").replace("nan", '__builtin_nan("")')

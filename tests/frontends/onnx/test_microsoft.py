@@ -1,0 +1,139 @@
+"""The com.microsoft operators, against ONNX Runtime."""
+
+import ml_dtypes
+import numpy as np
+import onnxruntime
+import pytest
+from onnx import helper, numpy_helper
+
+from anyshape.frontends.onnx import load
+from tests.cases.replay import assert_same, interpreted
+
+RNG = np.random.default_rng(0)
+
+
+def f(*shape):
+    return RNG.standard_normal(shape, np.float32)
+
+
+def i32(values):
+    return np.array(values, np.int32)
+
+
+def u8(*shape):
+    return RNG.integers(0, 256, shape, np.uint8)
+
+
+def model_of(op, inputs, outputs=1, constants=(), shapes=None, **attributes):
+    """One node. `outputs` is their count or their positions, and `constants` the positions of initializers."""
+    names = [f"x{i}" if x is not None else "" for i, x in enumerate(inputs)]
+    wanted = range(outputs) if isinstance(outputs, int) else outputs
+    results = [f"y{i}" if i in wanted else "" for i in range(max(wanted) + 1)]
+    domain = "" if op == "SimplifiedLayerNormalization" else "com.microsoft"
+    fed = {names[i]: x for i, x in enumerate(inputs) if x is not None and i not in constants}
+    graph = helper.make_graph(
+        [helper.make_node(op, names, results, domain=domain, **attributes)],
+        op,
+        [
+            helper.make_tensor_value_info(n, helper.np_dtype_to_tensor_dtype(x.dtype), (shapes or {}).get(n, x.shape))
+            for n, x in fed.items()
+        ],
+        [helper.make_empty_tensor_value_info(name) for name in results if name],
+        [numpy_helper.from_array(inputs[i], names[i]) for i in constants],
+    )
+    opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
+    return helper.make_model(graph, opset_imports=opsets, ir_version=10), fed
+
+
+def reference(model):
+    return onnxruntime.InferenceSession(model.SerializeToString())
+
+
+def case(op, *inputs, **options):
+    return pytest.param(op, inputs, options, id=op)
+
+
+def grouped(queries, room, ends, *extra, packed=False, **options):
+    n = len(ends)
+    qkv = (f(n, queries, 128), None, None) if packed else (f(n, queries, 64), f(n, queries, 32), f(n, queries, 32))
+    past = (None, None) if room is None else (f(n, 2, room, 16), f(n, 2, room, 16))
+    lengths = i32(ends) - 1, i32(max(ends))
+    return case("GroupQueryAttention", *qkv, *past, *lengths, *extra, outputs=3, num_heads=4, kv_num_heads=2, **options)
+
+
+def projected(*extra, **options):
+    return case("Attention", f(2, 3, 5), f(5, 24), f(24), *extra, num_heads=2, **options)
+
+
+def multi_head(*extra, **options):
+    return case("MultiHeadAttention", f(2, 3, 8), f(2, 3, 8), f(2, 3, 8), *extra, num_heads=2, **options)
+
+
+def quantised(data, indices, *parameters, **options):
+    constants = [0, *range(2, 2 + len(parameters))]
+    return case(
+        "GatherBlockQuantized", data, np.array(indices), *parameters, constants=constants, block_size=16, **options
+    )
+
+
+def nibbles(dtype, *shape):
+    return RNG.integers(0, 8, shape).astype(dtype)
+
+
+TABLES = f(12, 8), f(12, 8)
+EMBEDDINGS = f(9, 6), f(5, 6), f(2, 6), f(6), f(6)
+CASES = [
+    case("Gelu", f(2, 5)),
+    case("BiasGelu", f(2, 5), f(5)),
+    case("FastGelu", f(2, 5)),
+    case("FastGelu", f(2, 5), f(5)),
+    case("QuickGelu", f(2, 5), alpha=1.3),
+    case("SimplifiedLayerNormalization", f(2, 3, 5), f(3, 5), axis=1, outputs=1),
+    case("SimplifiedLayerNormalization", f(2, 3, 5), f(5), epsilon=0.1, outputs=2),
+    case("SkipLayerNormalization", f(2, 3, 5), f(2, 3, 5), f(5), f(5), f(5), outputs=(0, 3), epsilon=0.1),
+    case("SkipLayerNormalization", f(2, 3, 5), f(3, 5), f(5)),
+    case("SkipSimplifiedLayerNormalization", f(2, 3, 5), f(2, 3, 5), f(5), f(5), outputs=(0, 3)),
+    case("EmbedLayerNormalization", i32([[1, 8, 0]]), i32([[0, 1, 1]]), *EMBEDDINGS, i32([[1, 1, 0]]), outputs=3),
+    case(
+        "EmbedLayerNormalization", i32([[1], [2]]), None, *EMBEDDINGS[:2], None, f(6), f(6), None, i32([[4]]), outputs=2
+    ),
+    case("FusedMatMul", f(2, 4, 3), f(5, 4), transA=1, transB=1, alpha=0.5),
+    case("FusedMatMul", f(3, 2, 6, 4), f(5, 2, 6, 4), transBatchA=1, transBatchB=1, transB=1),
+    quantised(u8(5, 16), [[4, -1], [0, 2]], f(5, 2)),
+    quantised(u8(5, 24), [3, 7], f(5, 3), u8(5, 2)),
+    quantised(u8(5, 20), [3], f(5, 2), u8(5, 2), bits=8),
+    quantised(u8(5, 8), [3], f(5, 2), bits=2),
+    quantised(nibbles(ml_dtypes.int4, 5, 20), [1, 0], f(5, 2)),
+    quantised(nibbles(ml_dtypes.uint4, 20, 4), [17, 0], f(2, 4), nibbles(ml_dtypes.uint4, 2, 4), quantize_axis=0),
+    quantised(nibbles(ml_dtypes.int4, 20, 4), [[3]], f(2, 4), quantize_axis=0, gather_axis=1),
+    case("RotaryEmbedding", f(2, 3, 32), np.array([[0, 5, 11], [2, 2, 1]]), *TABLES),
+    case("RotaryEmbedding", f(2, 2, 3, 16), np.array([4]), *TABLES, interleaved=1),
+    case("RotaryEmbedding", f(1, 3, 40), np.array([[1, 2, 3]]), *TABLES, num_heads=2, rotary_embedding_dim=16),
+    projected(),
+    projected(i32([2, 0]), scale=0.3, mask_filter_value=-3.0),
+    projected(i32([3, 2, 1, 0])),
+    projected(i32([[1, 0, 1], [1, 1, 0]]), None, f(1, 2, 3, 3), qkv_hidden_sizes=[6, 6, 12]),
+    projected(i32(f(2, 3, 7) > -1), f(2, 2, 2, 4, 4), unidirectional=1, outputs=2),
+    multi_head(f(24), i32([2, 3])),
+    multi_head(None, i32([[1, 0, 1, 1, 1], [1, 1, 0, 1, 1]]), f(2, 1, 3, 5), f(2, 2, 2, 4), f(2, 2, 2, 4), outputs=3),
+    multi_head(None, None, None, f(2, 2, 2, 4), f(2, 2, 2, 4), unidirectional=1, outputs=3),
+    case("MultiHeadAttention", f(2, 1, 8), f(2, 2, 5, 4), f(2, 2, 5, 4), f(24), num_heads=2),
+    case("MultiHeadAttention", f(2, 3, 8), f(2, 5, 8), f(2, 5, 6), num_heads=2, scale=0.2),
+    grouped(3, None, [3, 3]),
+    grouped(3, 0, [3, 2]),
+    grouped(3, 0, [3], *TABLES, packed=True, do_rotary=1, rotary_interleaved=1),
+    grouped(1, 5, [6, 6], *TABLES, do_rotary=1, scale=0.1),
+    grouped(1, 5, [6, 3], *TABLES, do_rotary=1),
+    grouped(1, 9, [4, 6], softcap=2.0),
+    grouped(3, 4, [7], local_window_size=3),
+    grouped(3, 4, [7], *TABLES, np.array([[9, 1, 4]]), f(1, 4, 3, 7), do_rotary=1),
+    grouped(2, 4, [6], smooth_softmax=1),
+    grouped(2, 4, [6], None, None, None, None, f(4)),
+    grouped(3, 0, [3, 3], causal=0),
+]
+
+
+@pytest.mark.parametrize(("op", "inputs", "options"), CASES)
+def test_agrees_with_onnx_runtime(op, inputs, options):
+    model, fed = model_of(op, inputs, **options)
+    assert_same(interpreted(load(model))(*fed.values()), reference(model).run(None, fed))
