@@ -2,12 +2,39 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from anyshape import builder as b
 from anyshape import dims, prims
+from anyshape.dims import Dim
 from anyshape.dtypes import F32, I8, I32, U8, DType
-from anyshape.ir import Inference, TensorType, Value, gives, invalid
+from anyshape.ir import Inference, TensorType, Value, gives, invalid, needs
+
+
+_EXACT_DEPTH = 256  # this many products of differences of bytes add up exactly in float32
+
+
+@dataclass(frozen=True)
+class RepeatBlocks(prims.Composite):
+    """Each element `block` times along an axis, cut off at `extent`."""
+
+    axis: int
+    block: int
+    extent: Dim
+
+    def infer(self, *operands: TensorType) -> Inference:
+        (x,) = operands
+        count = x.shape[self.axis]
+        fits = dims.eq(count, dims.ceildiv(self.extent, self.block))
+        shape = (*x.shape[: self.axis], self.extent, *x.shape[self.axis + 1 :])
+        return gives(TensorType(x.dtype, shape), [needs(fits, "has ", count, " blocks for an axis of ", self.extent)])
+
+    def decompose(self, *operands: Value) -> tuple[Value, ...]:
+        (x,) = operands
+        after = self.axis + 1
+        repeated = b.broadcast_to(b.unsqueeze(x, after), (*x.shape[:after], self.block, *x.shape[after:]))
+        return (b.narrow(b.flatten(repeated, self.axis, after + 1), self.axis, 0, self.extent),)
 
 
 def spread(parameter: Value, x: Value, axis: int = 1, block: int = 0) -> Value:
@@ -27,10 +54,7 @@ def spread(parameter: Value, x: Value, axis: int = 1, block: int = 0) -> Value:
         return b.reshape(parameter, (count, *[1] * (x.rank - axis - 1)))
     if parameter.rank != x.rank:
         raise b.reject(f"scales {x.type} in blocks by {parameter.type}")
-    shape = parameter.shape
-    b.require(dims.eq(shape[axis], dims.ceildiv(extent, block)), "has ", shape[axis], " blocks for an axis of ", extent)
-    repeated = b.broadcast_to(b.unsqueeze(parameter, axis + 1), (*shape[: axis + 1], block, *shape[axis + 1 :]))
-    return b.narrow(b.flatten(repeated, axis, axis + 2), axis, 0, extent)
+    return b.emit(RepeatBlocks(axis, block, extent), parameter)
 
 
 def quantize(x: Value, scale: Value, zero_point: Value | None, dtype: DType) -> Value:
@@ -42,12 +66,76 @@ def quantize(x: Value, scale: Value, zero_point: Value | None, dtype: DType) -> 
     return b.cast(b.clamp(steps, *map(float, dtype.limits)), dtype)
 
 
+@dataclass(frozen=True)
+class Dequantize(prims.Composite):
+    """`(x - zero_point) * scale` in the scale's type, for integers of at most 8 bits.
+
+    The parameters have the rank of `x` and broadcast against it. It is kept whole so that products can find the
+    integers, which folding would turn into floats.
+    """
+
+    def infer(self, *operands: TensorType) -> Inference:
+        x, scale, zero_point = operands
+        if scale.rank != x.rank or zero_point.rank != x.rank:
+            return invalid(f"scales {x} by {scale} about {zero_point}")
+        pairs = [pair for parameter in (scale, zero_point) for pair in zip(parameter.shape, x.shape, strict=True)]
+        fit = (needs(dims.broadcasts_to(m, n), "has ", m, " scales for an axis of ", n) for m, n in pairs)
+        return gives(TensorType(scale.dtype, x.shape), fit)
+
+    def decompose(self, *operands: Value) -> tuple[Value, ...]:
+        x, scale, zero_point = operands
+        scale, zero_point = b.broadcast_to(scale, x.shape), b.broadcast_to(zero_point, x.shape)
+        return (_scaled(x, scale, zero_point, scale.dtype),)
+
+
+def _scaled(x: Value, scale: Value, zero_point: Value | None, dtype: DType) -> Value:
+    wide = dtype.arithmetic
+    steps = b.cast(x, wide)
+    if zero_point is not None and not (zero_point.dtype.is_integer and b.splat_of(zero_point) == 0):
+        steps = steps - b.cast(zero_point, wide)
+    return b.cast(steps * b.cast(scale, wide), dtype)
+
+
 def dequantize(x: Value, scale: Value, zero_point: Value | None = None, dtype: DType | None = None) -> Value:
     """`(x - zero_point) * scale`, in `dtype` or else the scale's type. The parameters broadcast against `x`."""
     dtype = dtype or scale.dtype
-    wide = dtype.arithmetic
-    steps = b.cast(x, wide) if zero_point is None else b.cast(x, wide) - b.cast(zero_point, wide)
-    return b.cast(steps * b.cast(scale, wide), dtype)
+    zero = b.tensor(0, x.dtype) if zero_point is None else zero_point
+    is_plain = x.dtype.is_integer and x.dtype.bits <= 8 and zero.dtype is x.dtype and dtype is scale.dtype
+    if not is_plain or max(scale.rank, zero.rank) > x.rank:
+        return _scaled(x, scale, zero_point, dtype)
+    return b.emit(Dequantize(), x, *(b.unsqueeze(p, range(x.rank - p.rank)) for p in (scale, zero)))
+
+
+class Quantized(NamedTuple):
+    """The operands of a `Dequantize`."""
+
+    steps: Value
+    scale: Value
+    zero_point: Value
+
+    def varies_only_along(self, *axes: int) -> bool:
+        free = b.normal_axes(axes, self.steps.rank)
+        return all(n == 1 or axis in free for p in self[1:] for axis, n in enumerate(p.shape))
+
+
+def quantized_form(x: Value) -> Quantized | None:
+    """The integers that `x` is dequantised from, if nothing but views came after that."""
+    prim = x.prim
+    if isinstance(prim, Dequantize):
+        return Quantized(*x.operands)
+    if not isinstance(prim, prims.VIEWS) or (source := quantized_form(x.operands[0])) is None:
+        return None
+    if isinstance(prim, prims.Transpose):
+        return Quantized(*(_transposed(part, prim.order) for part in source))
+    if source.varies_only_along():
+        return Quantized(b.emit(prim, source.steps), *(b.reshape(p, [1] * x.rank) for p in source[1:]))
+    return None
+
+
+def _transposed(x: Value, order: tuple[int, ...]) -> Value:
+    if isinstance(x.prim, RepeatBlocks):
+        return b.emit(replace(x.prim, axis=order.index(x.prim.axis)), b.transpose(x.operands[0], order))
+    return b.transpose(x, order)
 
 
 def dynamic_quantize(x: Value) -> tuple[Value, Value, Value]:
@@ -58,37 +146,52 @@ def dynamic_quantize(x: Value) -> tuple[Value, Value, Value]:
     return quantize(x, scale, zero_point, U8), scale, zero_point
 
 
-def _centred(x: Value, zero_point: Value | None) -> Value:
-    return b.cast(x, I32) if zero_point is None else b.cast(x, I32) - b.cast(zero_point, I32)
+def _centred(x: Value, zero_point: Value | None, dtype: DType = I32) -> Value:
+    return b.cast(x, dtype) if zero_point is None else b.cast(x, dtype) - b.cast(zero_point, dtype)
+
+
+def _product_in_floats(left: Value, right: Value, left_zero: Value | None, right_zero: Value | None) -> Value:
+    """The int32 product of matrices of bytes, as a sum of float32 products that are each short enough to be exact."""
+    left, right = _centred(left, left_zero, F32), _centred(right, right_zero, F32)
+    depth = left.shape[-1]
+    if b.prove(depth <= _EXACT_DEPTH):
+        return b.cast(b.matmul(left, right), I32)
+    b.require(dims.eq(depth, right.shape[-2]), "multiplies rows of ", depth, " by columns of ", right.shape[-2])
+    runs = dims.ceildiv(depth, _EXACT_DEPTH)
+
+    def cut(x: Value) -> Value:
+        padded = b.pad(x, [0] * x.rank, [0] * (x.rank - 1) + [runs * _EXACT_DEPTH - depth])
+        return b.swapaxes(b.reshape(padded, (*x.shape[:-1], runs, _EXACT_DEPTH)), -2, -3)
+
+    products = b.matmul(cut(left), b.swapaxes(cut(b.swapaxes(right, -1, -2)), -1, -2))
+    return b.reduce("add", b.cast(products, I32), -3)
 
 
 @dataclass(frozen=True)
 class IntegerMatmul(prims.Composite):
-    """`(a - a_zero) @ (b - b_zero)` in int32, for bytes `[..., M, K]` and `[K, N]`, a scalar and `[N]` zero points."""
+    """`(a - a_zero) @ (b - b_zero)` in int32, for bytes `[..., M, K]` and `[K, N]`. The zeros are `[]` and `[N]`."""
 
     def infer(self, *operands: TensorType) -> Inference:
-        left, right = operands[:2]
-        return prims.Matmul().infer(TensorType(I32, left.shape), TensorType(I32, right.shape))
+        return prims.Matmul().infer(*(TensorType(I32, x.shape) for x in operands[:2]))
 
     def decompose(self, *operands: Value) -> tuple[Value, ...]:
-        left, right, left_zero, right_zero = operands
-        return (b.matmul(_centred(left, left_zero), _centred(right, right_zero)),)
+        return (_product_in_floats(*operands),)
 
 
 def integer_matmul(left: Value, right: Value, left_zero: Value | None = None, right_zero: Value | None = None) -> Value:
-    """`(left - left_zero) @ (right - right_zero)` in int32. A vector of zero points is one for each row, or column."""
+    """`(left - left_zero) @ (right - right_zero)` in int32. A vector of zero points has one for each row, or column."""
     left_zero = b.tensor(0, left.dtype) if left_zero is None else left_zero
     right_zero = b.tensor(0, right.dtype) if right_zero is None else right_zero
-    is_bytes = {left.dtype, right.dtype} <= {I8, U8} and (left_zero.dtype, right_zero.dtype) == (
-        left.dtype,
-        right.dtype,
-    )
-    if is_bytes and left.rank >= 2 and right.rank == 2 and left_zero.size == 1 and right_zero.rank <= 1:
-        zeros = b.reshape(left_zero, ()), b.broadcast_to(right_zero, right.shape[1:])
-        return b.emit(IntegerMatmul(), left, right, *zeros)
     if left_zero.rank == 1 and left.rank >= 2:
         left_zero = b.unsqueeze(left_zero, 1)
-    return b.matmul(_centred(left, left_zero), _centred(right, right_zero))
+    pairs = (left, left_zero), (right, right_zero)
+    if not all(x.rank >= 2 and x.dtype in (I8, U8) and zero.dtype is x.dtype for x, zero in pairs):
+        return b.matmul(_centred(left, left_zero), _centred(right, right_zero))
+    if right.rank == 2 and left_zero.size == 1 and right_zero.rank <= 1:
+        return b.emit(
+            IntegerMatmul(), left, right, b.reshape(left_zero, ()), b.broadcast_to(right_zero, right.shape[1:])
+        )
+    return _product_in_floats(left, right, left_zero, right_zero)
 
 
 def integer_conv(
@@ -131,7 +234,7 @@ class BlockMatmul(prims.Composite):
 
     def decompose(self, *operands: Value) -> tuple[Value, ...]:
         x, weights, scales, zero_points = operands
-        blocks = dequantize(unpack_bits(weights, self.bits), b.unsqueeze(scales, 2), b.unsqueeze(zero_points, 2))
+        blocks = _scaled(unpack_bits(weights, self.bits), b.unsqueeze(scales, 2), b.unsqueeze(zero_points, 2), F32)
         return (b.matmul(x, b.transpose(b.narrow(b.flatten(blocks, 1), 1, 0, x.shape[-1]), (1, 0))),)
 
 

@@ -6,10 +6,12 @@ from collections.abc import Callable
 
 from anyshape.ir import Graph, verify_graph
 from anyshape.passes.attention import recognise_attention
+from anyshape.passes.quantized_products import quantize_products
 from anyshape.passes.rebuild import rebuild
 
 PASSES: list[Callable[[Graph], Graph]] = [
     rebuild,
+    quantize_products,
     recognise_attention,
 ]
 

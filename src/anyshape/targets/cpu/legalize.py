@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
 from anyshape import builder as b
 from anyshape import prims
 from anyshape.composites.convolution import conv_by_matmul
+from anyshape.composites.quantized import BlockMatmul, IntegerMatmul
 from anyshape.ir import Array, Graph, Node, Value, verify_graph
 from anyshape.passes.rebuild import Rebuilder, rebuild
 from anyshape.targets.cpu.machine import Machine
 from anyshape.targets.cpu.routines import routine_for
+from anyshape.targets.cpu.routines.byte_matmul import lower_integer_matmul
 
 _PRODUCTS = (prims.Matmul, prims.Conv)
 
@@ -21,7 +25,7 @@ def legalize(graph: Graph, machine: Machine) -> Graph:
         weights = _Weights(graph)
         if not any(weights.pending(node) or not _is_legal(node) for node in graph.block.walk()):
             break
-        graph = rebuild(graph, weights.evaluate, _lower)
+        graph = rebuild(graph, weights.evaluate, partial(lower_integer_matmul, machine), _lower)
     verify_graph(graph, _is_legal)
     return graph
 
@@ -56,7 +60,7 @@ class _Weights:
 
     def pending(self, node: Node) -> list[Value]:
         """The operands that should become constants. One that is broadcast would only repeat itself."""
-        if not isinstance(node.prim, _PRODUCTS):
+        if not isinstance(node.prim, (*_PRODUCTS, BlockMatmul, IntegerMatmul)):
             return []
         kept = prims.Constant if isinstance(node.prim, prims.Conv) else (prims.Constant, prims.Broadcast)
         return [x for x in node.operands[1:] if x in self._known and not isinstance(x.prim, kept)]

@@ -13,6 +13,11 @@ enum { AS_PARALLEL_COST = 6000, AS_TASK_COST = 2000 };
 /* With this many rows each, threads gain more from keeping their own rows in cache than from sharing out the weights. */
 enum { AS_OWN_ROWS = 48 };
 
+/* The rows of a block should stay in the second-level cache, yet be enough to hide fetching the weights. */
+enum { AS_BLOCK_BYTES = 384 << 10, AS_LEAST_BLOCK_ROWS = 96, AS_MOST_BLOCK_ROWS = 384 };
+/* How far ahead of itself a tile fetches a panel that no other tile shares. */
+enum { AS_STREAM_BYTES = 4096 / (AS_STRIP / AS_PANEL) };
+
 typedef struct as_rectangle {
     i64 batch, row, rows, column, columns;
 } as_rectangle;
@@ -28,6 +33,17 @@ typedef struct as_blocks {
 
 /* Runs `task` on every block. A worker tends to get the blocks of a row from left to right. */
 void as_each_block(as_context *, as_blocks, as_block_task *task, const void *job);
+
+/* The most rows that a block should have, if each is `words` 32-bit words long. */
+AS_INLINE i64 as_block_rows(i64 rows, i64 words) {
+    if (rows <= AS_LEAST_BLOCK_ROWS) return rows;
+    return as_min(as_min(rows, AS_MOST_BLOCK_ROWS), as_max(AS_LEAST_BLOCK_ROWS, AS_BLOCK_BYTES / 4 / as_max(words, 1)));
+}
+
+/* In cycles. A vector of weights costs about as much to load as to use on four rows, and a result as eight terms. */
+AS_INLINE f64 as_product_cost(i64 rows, i64 depth, i64 columns) {
+    return (f64)(rows + 4) * (f64)(depth + 8) * (f64)as_ceildiv(columns, AS_LANES) / 2;
+}
 
 /* The height of the next tile. The last two share their rows, since a very low tile cannot keep the multipliers busy. */
 AS_INLINE i64 as_next_tile_rows(i64 left) {

@@ -1,20 +1,17 @@
 /* Blocks a product for the caches. A strip of the right matrix stays in cache while the rows of a block pass over it,
  * and meanwhile its tiles fetch the next strip from memory. Each sum takes its terms in order of depth, so neither
  * the blocking, nor the number of threads, nor the type of the panels changes a result. */
+#include "matmul_groups.h"
 #include "matmul_tiles.h"
 #include "transpose.h"
 
 enum {
     BLOCK_DEPTH = 512,
+    DEPTH_UNIT = 16, /* whole vectors of a copied left matrix, and whole words of quantised weights */
     /* Few rows wait for memory rather than for arithmetic. Short blocks let the two overlap from the start. */
     FEW_ROWS = 30,
     FEW_ROWS_DEPTH = 48,
-    /* The rows of a block should stay in the second-level cache, yet be enough to hide fetching the weights. */
-    BLOCK_BYTES = 384 << 10,
-    LEAST_BLOCK_ROWS = 96,
-    MOST_BLOCK_ROWS = 384,
-    /* How far a lone tile fetches ahead of itself. */
-    STREAM_BYTES = 4096,
+    /* How far ahead a strided matrix is fetched. */
     STREAM_ROWS = 16,
     /* The fewest results that repay a call of the epilogue. */
     FINISHED_ELEMENTS = 384,
@@ -83,7 +80,7 @@ static panel packed_panel(const as_product *p, const char *right, i64 k, i64 dep
                           i64 next) {
     i64 width = as_panel_width(column, p->columns), size = element_size(p->storage), stride = width * size;
     const char *first = right + column * p->depth * size + k * stride;
-    u64 ahead = (u64)first + (tiles == 1 ? STREAM_BYTES / (AS_STRIP / AS_PANEL) : next * size);
+    u64 ahead = (u64)first + (tiles == 1 ? AS_STREAM_BYTES : next * size);
     panel result = {first, stride, p->storage, (int)(width / AS_LANES), 0, ahead, as_ceildiv(stride, tiles)};
     if (p->storage == AS_PANELS_F32) return result;
     if (width == AS_PANEL) {
@@ -143,16 +140,18 @@ static void multiply_block(const void *argument, as_rectangle block, int worker)
         }
         for (i64 done = 0; done < block.columns; done += AS_STRIP) {
             i64 column = block.column + done, columns = as_min(AS_STRIP, block.columns - done);
-            i64 count = as_ceildiv(columns, AS_PANEL), width = as_ceildiv(columns, AS_LANES) * AS_LANES;
+            i64 count = as_ceildiv(columns, AS_PANEL), width = count * AS_PANEL;
             i64 next = done + AS_STRIP < block.columns ? AS_STRIP * p->depth
                        : is_last                       ? AS_STRIP * p->depth - k * AS_PANEL
                                                        : depth * AS_PANEL - done * p->depth;
             panel panels[AS_STRIP / AS_PANEL];
+            if (p->storage == AS_GROUPS) as_dequantize_strip(p, k, depth, column, strip, AS_PANEL * j->block_depth);
             for (i64 i = 0; i < count; i++) {
-                f32 *copy = strip + i * AS_PANEL * depth;
+                f32 *copy = strip + i * AS_PANEL * j->block_depth;
                 i64 at = column + i * AS_PANEL;
-                panels[i] = is_strided ? strided_panel(p, (const f32 *)right, k, depth, at, tiles, copy)
-                                       : packed_panel(p, right, k, depth, at, tiles, copy, next);
+                panels[i] = p->storage == AS_GROUPS ? copied_panel(copy, AS_TILE_VECTORS)
+                            : is_strided ? strided_panel(p, (const f32 *)right, k, depth, at, tiles, copy)
+                                         : packed_panel(p, right, k, depth, at, tiles, copy, next);
             }
             /* Sums that are not resumed reuse the same few lines of memory. */
             f32 *pending = is_split ? sums + done * block.rows : sums, *c = pending;
@@ -165,7 +164,7 @@ static void multiply_block(const void *argument, as_rectangle block, int worker)
                     for (i64 i = 0; i < count; i++) run_tile(&x, &panels[i], c + i * AS_PANEL, rows, is_strided);
                 }
                 row += rows, c += rows * width;
-                if (is_last && (row == block.rows || c - pending >= FINISHED_ELEMENTS)) {
+                if (is_last && (row == block.rows || (row - finished) * columns >= FINISHED_ELEMENTS)) {
                     as_finish(j->epilogue, first_row + finished, row - finished, column, columns, pending, width);
                     finished = row;
                     pending = c = is_split ? c : sums;
@@ -186,22 +185,22 @@ int as_matmul(as_context *context, const as_product *p, as_epilogue epilogue) {
         as_inner_products(context, p, epilogue);
         return AS_OK;
     }
+    if (p->storage == AS_GROUPS && p->rows <= 2) return as_multiply_groups(context, p, epilogue);
     int copies_left = p->left.column_stride != 1;
-    i64 most_depth = p->rows > AS_TILE_ROWS && p->rows <= FEW_ROWS ? FEW_ROWS_DEPTH : BLOCK_DEPTH;
+    int is_lone_tile = p->rows <= AS_TILE_ROWS && p->storage != AS_GROUPS;
+    i64 most_depth = p->rows <= FEW_ROWS && !is_lone_tile ? FEW_ROWS_DEPTH : BLOCK_DEPTH;
     i64 depth = as_max(p->depth, 1), even_depth = as_ceildiv(depth, as_ceildiv(depth, most_depth));
-    i64 block_depth = as_ceildiv(even_depth, AS_LANES) * AS_LANES;
+    i64 block_depth = as_ceildiv(even_depth, DEPTH_UNIT) * DEPTH_UNIT;
     i64 block_columns = copies_left ? 4 * AS_STRIP : AS_STRIP;
-    i64 fitting_rows = BLOCK_BYTES / (i64)sizeof(f32) / (block_columns > AS_STRIP ? block_depth : depth);
-    i64 block_rows = as_min(p->rows, as_min(MOST_BLOCK_ROWS, as_max(LEAST_BLOCK_ROWS, fitting_rows)));
+    i64 block_rows = as_block_rows(p->rows, copies_left ? block_depth : depth);
 
     job j = {p, epilogue, block_depth, 0, block_rows * block_columns, block_depth * AS_STRIP, 0};
     j.worker_size = j.sums_size + j.strip_size + (copies_left ? block_rows * block_depth : 0);
     j.scratch = as_scratch(context, context->threads * j.worker_size * (i64)sizeof(f32));
     if (!j.scratch) return AS_OUT_OF_MEMORY;
 
-    /* A vector of weights costs about as much to load as to use on four rows, and a result as much as eight terms. */
     i64 batches = as_batch_count(p);
-    f64 cost = (f64)batches * (f64)(p->rows + 4) * (f64)(depth + 8) * (f64)as_ceildiv(p->columns, AS_LANES) / 2;
+    f64 cost = (f64)batches * as_product_cost(p->rows, p->depth, p->columns);
     as_each_block(context, (as_blocks){batches, p->rows, p->columns, block_rows, block_columns, cost}, multiply_block, &j);
     return AS_OK;
 }

@@ -4,8 +4,14 @@
 
 #include "abi.h"
 
-/* How a right matrix is stored: with any strides, or in the panels of `tile.h` with elements of some type. */
-typedef enum as_storage { AS_STRIDED, AS_PANELS_F32, AS_PANELS_BF16, AS_PANELS_F16 } as_storage;
+/* How a right matrix is stored: with any strides, in the panels of `tile.h` with elements of some type, or in the
+ * quantised groups of `matmul_groups.h`. */
+typedef enum as_storage { AS_STRIDED, AS_PANELS_F32, AS_PANELS_BF16, AS_PANELS_F16, AS_GROUPS } as_storage;
+
+/* `size` is a multiple of 16, and `bits` is 4 or 8. Groups have no batch, and need a left matrix with contiguous rows. */
+typedef struct as_groups {
+    int size, bits, has_zero_points;
+} as_groups;
 
 /* Strides count elements. Panels have only batch strides. */
 typedef struct as_matrix {
@@ -24,6 +30,7 @@ typedef struct as_product {
     as_storage storage;
     int batch_rank;
     const as_batch_axis *batch;
+    as_groups groups;
 } as_product;
 
 /* The epilogue sees the results of the batch one below the other. */

@@ -1,6 +1,7 @@
 /* Products with very few rows or columns, whose vectors run along the depth. */
 #include "blocks.h"
 #include "matmul.h"
+#include "vmath.h"
 
 enum { TOGETHER = 4, BLOCK_ROWS = 32 };
 
@@ -8,17 +9,6 @@ typedef struct job {
     const as_product *product;
     as_epilogue epilogue;
 } job;
-
-AS_INLINE f32 total(vf32 x) {
-    typedef f32 quad __attribute__((vector_size(16)));
-    union {
-        vf32 whole;
-        quad parts[AS_LANES / 4];
-    } u = {x};
-    quad sum = u.parts[0];
-    AS_UNROLLED for (int i = 1; i < AS_LANES / 4; i++) sum += u.parts[i];
-    return (sum[0] + sum[2]) + (sum[1] + sum[3]);
-}
 
 /* The inner products of `one` with `count` <= TOGETHER rows of `many`. */
 static void with_rows(const f32 *one, const f32 *many, i64 stride, i64 count, i64 depth, f32 *to, i64 to_stride) {
@@ -35,7 +25,7 @@ static void with_rows(const f32 *one, const f32 *many, i64 stride, i64 count, i6
         AS_UNROLLED for (int i = 0; i < TOGETHER; i++) sums[i] += x * as_load_f32(rows[i] + k, depth - k);
     }
     AS_UNROLLED for (int i = 0; i < TOGETHER; i++) {
-        if (i < count) to[i * to_stride] = total(sums[i]);
+        if (i < count) to[i * to_stride] = as_sum_lanes_f32(sums[i]);
     }
 }
 

@@ -4,6 +4,7 @@
 
 #include "blocks.h"
 #include "matmul.h"
+#include "narrow.h"
 
 /* A run of rows of one panel. */
 typedef struct panel {
@@ -30,11 +31,7 @@ AS_INLINE i64 element_size(as_storage storage) { return storage == AS_PANELS_BF1
 AS_INLINE vf32 load_weights(const char *row, int vector, as_storage storage) {
     if (element_size(storage) == 4) return as_load_f32((const f32 *)row + vector * AS_LANES, AS_LANES);
     vu16 bits = as_load_u16((const u16 *)row + vector * AS_LANES, AS_LANES);
-#if defined(__F16C__) || defined(__aarch64__) /* No other target is given float16 panels. */
-    typedef _Float16 halves __attribute__((vector_size(sizeof bits)));
-    if (storage == AS_PANELS_F16) return AS_CONVERT((halves)bits, vf32);
-#endif
-    return (vf32)(AS_CONVERT(bits, vu32) << 16);
+    return storage == AS_PANELS_F16 ? as_from_float16(bits) : as_from_bfloat16(bits);
 }
 
 /* How many steps of depth a cached tile takes for each line that it fetches, and how far ahead it draws its own panel

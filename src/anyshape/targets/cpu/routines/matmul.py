@@ -7,10 +7,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from anyshape import dims, prims
+from anyshape.composites import quantized
 from anyshape.dims import ONE, ZERO, Dim
 from anyshape.dtypes import BF16, F16, F32
 from anyshape.ir import Node
 from anyshape.kernels.buffers import Ref, dense_strides
+from anyshape.targets.cpu.groups import Groups
 from anyshape.targets.cpu.narrow import narrowest_exact
 from anyshape.targets.cpu.panels import pack_panels, padded_columns
 from anyshape.targets.cpu.routines.base import CpuRoutine, Site
@@ -30,7 +32,7 @@ class Matmul(CpuRoutine):
 
     @property
     def flops(self) -> Dim:
-        return 2 * self.node.results[0].size * self.node.operands[0].shape[-1]
+        return product_flops(self.node)
 
     def operand_order(self, index: int) -> tuple[int, ...]:
         *batch, depth, columns = super().operand_order(index)
@@ -66,8 +68,8 @@ class Matmul(CpuRoutine):
             and left.merged_stride(range(first - 1, len(left.shape) - 1)) is not None
         ):
             first -= 1
-        row_stride = left.merged_stride(range(first, len(left.shape) - 1))
-        assert row_stride is not None
+        stride = left.merged_stride(range(first, len(left.shape) - 1))
+        assert stride is not None
 
         def numbers(*extents: Dim) -> str:
             return ", ".join(map(site.number, extents))
@@ -77,12 +79,12 @@ class Matmul(CpuRoutine):
         ]
         fields = [
             numbers(dims.product(left.shape[first:-1]), *right.shape[-2:]),
-            f"{{{site.pointer(left)}, {numbers(row_stride, _step(left, -1))}}}",
+            f"{{{site.pointer(left)}, {numbers(stride, _step(left, -1))}}}",
             f"{{{data}, {numbers(*strides[-2:])}}}",
             storage,
             f"{len(axes)}, (as_batch_axis[]){{{', '.join(axes)}}}" if axes else "0, 0",
         ]
-        return f"as_matmul({site.context}, &(as_product){{{', '.join(fields)}}}, {site.result})"
+        return _call(fields, site)
 
     def _right(self, ref: Ref, site: Site) -> tuple[str, str, tuple[Dim, ...]]:
         """The right operand's address, its `as_storage`, and its strides there."""
@@ -102,6 +104,49 @@ class Matmul(CpuRoutine):
         strides = dense_strides(shape, order)
         batch = (ZERO if extent == 1 else stride for extent, stride in zip(shape[:-2], strides, strict=False))
         return data, storage, (*batch, *strides[-2:])
+
+
+class BlockMatmul(CpuRoutine):
+    """A product with constant weights that stay quantised."""
+
+    header = "matmul.h"
+    column_axes = 1
+
+    @classmethod
+    def takes(cls, node: Node) -> bool:
+        return isinstance(node.prim, quantized.BlockMatmul) and Groups.of(node) is not None
+
+    @property
+    def flops(self) -> Dim:
+        return product_flops(self.node)
+
+    def accepts(self, index: int, ref: Ref) -> bool:
+        return index > 0 or row_stride(ref) is not None
+
+    def call(self, operands: Sequence[Ref], site: Site) -> str:
+        left, groups, stride = operands[0], Groups.of(self.node), row_stride(operands[0])
+        assert groups is not None and stride is not None
+        fields = [
+            *map(site.number, (dims.product(left.shape[:-1]), left.shape[-1], len(groups.weights))),
+            f"{{{site.pointer(left)}, {site.number(stride)}, 1}}",
+            f"{{{site.weights(('groups', self.node.prim, *operands[1:]), groups.pack)}, 0, 0}}",
+            f"AS_GROUPS, 0, 0, {{{groups.size}, {groups.bits}, {int(groups.has_zero_points)}}}",
+        ]
+        return _call(fields, site)
+
+
+def product_flops(node: Node) -> Dim:
+    return 2 * node.results[0].size * node.operands[0].shape[-1]
+
+
+def row_stride(ref: Ref) -> Dim | None:
+    """The distance between rows, if each is contiguous and they form one matrix."""
+    last = len(ref.shape) - 1
+    return ref.merged_stride(range(last)) if ref.has_unit_stride(last) else None
+
+
+def _call(fields: Sequence[str], site: Site) -> str:
+    return f"as_matmul({site.context}, &(as_product){{{', '.join(fields)}}}, {site.result})"
 
 
 def _step(ref: Ref, axis: int) -> Dim:

@@ -1,0 +1,112 @@
+#include "byte_tile.h"
+
+#include "blocks.h"
+
+/* `sums` plus the four products of bytes in each lane. */
+AS_INLINE vi32 add_products(vi32 sums, vi32 activations, vi32 weights) {
+#if defined(__AVX512VNNI__)
+    __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(activations), "v"(weights));
+#elif defined(__AVXVNNI__) && AS_LANES == 8
+    __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(activations), "x"(weights));
+#elif defined(__AVX2__)
+    vi32 pairs;
+    __asm__("vpmaddubsw %3, %2, %1; vpmaddwd %4, %1, %1; vpaddd %1, %0, %0"
+            : "+v"(sums), "=&v"(pairs)
+            : "v"(activations), "v"(weights), "v"(as_splat_i32(0x10001)));
+#elif defined(__x86_64__)
+    __asm__("pmaddubsw %2, %1; pmaddwd %3, %1; paddd %1, %0"
+            : "+x"(sums), "+&x"(activations)
+            : "x"(weights), "x"(as_splat_i32(0x10001)));
+#elif defined(__ARM_FEATURE_DOTPROD)
+    __asm__("sdot %0.4s, %1.16b, %2.16b" : "+w"(sums) : "w"(activations), "w"(weights));
+#else
+    typedef i16 pairs __attribute__((vector_size(sizeof sums)));
+    pairs a = (pairs)activations, b = (pairs)weights;
+    pairs even = (a << 8 >> 8) * (b << 8 >> 8), odd = (a >> 8) * (b >> 8);
+    __asm__("sadalp %0.4s, %1.8h; sadalp %0.4s, %2.8h" : "+&w"(sums) : "w"(even), "w"(odd));
+#endif
+    return sums;
+}
+
+/* Where a product takes several instructions, a tile has fewer rows, to leave them registers. */
+#if defined(__AVX512F__) || defined(__AVXVNNI__) || defined(__ARM_FEATURE_DOTPROD)
+#define PASS_ROWS AS_TILE_ROWS
+#else
+#define PASS_ROWS 3
+#endif
+
+typedef struct remainder {
+    i32 segment, word, column; /* the column is within the panel */
+    i32 weights[AS_LANES];
+} remainder;
+
+AS_INLINE vi32 splat_word(const u8 *row, i64 word) {
+    i32 bytes;
+    __builtin_memcpy(&bytes, row + 4 * word, 4);
+    return as_splat_i32(bytes);
+}
+
+AS_INLINE void multiply(const as_byte_weights *w, const i32 *b, const u8 *const *a, i32 *c, i64 c_stride, u64 ahead,
+                        i64 ahead_step, int rows, int vectors) {
+    /* A low tile is usually alone on its panel, and has to fetch all of the next one. */
+    const int fetched = rows < PASS_ROWS ? vectors * (int)sizeof(vi32) : (int)sizeof(vi32);
+    const i64 words = w->words;
+    vi32 sums[AS_TILE_SUMS];
+    AS_UNROLLED for (int i = 0; i < rows * vectors; i++) sums[i] = as_splat_i32(0);
+    AS_ROLLED for (i64 left = w->segments; left > 0; left--, a += AS_TILE_ROWS) {
+        const u8 *ends[AS_TILE_ROWS];
+        AS_UNROLLED for (int r = 0; r < rows; r++) {
+            ends[r] = a[r] + 4 * words;
+            AS_OPAQUE(ends[r]);
+        }
+        AS_ROLLED for (i64 k = -words; k < 0; k++, b += vectors * AS_LANES, ahead += ahead_step) {
+            vi32 row[AS_TILE_VECTORS];
+            AS_UNROLLED for (int at = 0; at < fetched; at += AS_CACHE_LINE) as_fetch(ahead + at);
+            AS_UNROLLED for (int v = 0; v < vectors; v++) row[v] = as_load_i32(b + v * AS_LANES, AS_LANES);
+            AS_UNROLLED for (int r = 0; r < rows; r++) {
+                vi32 x = splat_word(ends[r], k);
+                AS_UNROLLED for (int v = 0; v < vectors; v++) {
+                    sums[r * vectors + v] = add_products(sums[r * vectors + v], x, row[v]);
+                }
+                AS_KEEP_ORDER;
+            }
+        }
+    }
+    AS_UNROLLED for (int r = 0; r < rows; r++) {
+        AS_UNROLLED for (int v = 0; v < vectors; v++) {
+            as_store_i32(c + r * c_stride + v * AS_LANES, sums[r * vectors + v], AS_LANES);
+        }
+    }
+}
+
+AS_INLINE void add_remainders(const remainder *e, const remainder *end, const u8 *const *a, i32 *c, i64 c_stride,
+                              int rows) {
+    for (; e < end; e++) {
+        const u8 *const *segment = a + e->segment * AS_TILE_ROWS;
+        vi32 weights = as_load_i32(e->weights, AS_LANES);
+        i32 *sums = c + e->column;
+        i64 word = e->word;
+        AS_UNROLLED for (int r = 0; r < rows; r++, sums += c_stride) {
+            as_store_i32(sums, add_products(as_load_i32(sums, AS_LANES), splat_word(segment[r], word), weights), AS_LANES);
+        }
+    }
+}
+
+void as_byte_tile(const as_byte_weights *w, i64 column, const u8 *const *a, i64 rows, i32 *c, i64 c_stride,
+                  as_lookahead *ahead) {
+    const i32 *panel = as_byte_panel(w, column);
+    i64 vectors = as_panel_width(column, w->columns) / AS_LANES;
+    for (i64 r = 0; r < rows; r += PASS_ROWS) {
+#define MULTIPLY(ROWS, VECTORS) \
+    if (ROWS <= PASS_ROWS) multiply(w, panel, a + r, c + r * c_stride, c_stride, ahead->address, ahead->step, ROWS, VECTORS)
+        AS_WITH_TILE_SHAPE(as_min(PASS_ROWS, rows - r), vectors, MULTIPLY)
+    }
+    ahead->address += ahead->step * w->segments * w->words;
+
+    /* After the panels: where each one's remainders start, where the last one's end, and the remainders. */
+    const i32 *starts = as_byte_panel(w, as_ceildiv(w->columns, AS_LANES) * AS_LANES);
+    const remainder *all = (const remainder *)(starts + as_ceildiv(w->columns, AS_PANEL) + 1);
+    const remainder *first = all + starts[column / AS_PANEL], *end = all + starts[column / AS_PANEL + 1];
+#define ADD_REMAINDERS(ROWS, UNUSED) add_remainders(first, end, a, c, c_stride, ROWS)
+    if (first < end) AS_WITH_TILE_ROWS(rows, 0, ADD_REMAINDERS)
+}
