@@ -1,0 +1,1 @@
+"""Speed, measured beside ONNX Runtime and OpenVINO. docs/performance.md has the method."""

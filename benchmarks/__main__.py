@@ -1,0 +1,84 @@
+"""python -m benchmarks [WORKLOAD, MODEL or GROUP ...]: times each beside the peers, on a machine that is idle."""
+
+import argparse
+import json
+import multiprocessing
+import time
+from pathlib import Path
+
+import numpy as np
+
+import anyshape
+from benchmarks import engines, report, workloads, zoo
+
+# Long enough for the last engine's threads to stop spinning.
+_PAUSE = 0.12
+
+
+def _distance(outputs, expected):
+    pairs = zip(outputs, expected, strict=True)
+    return max(np.linalg.norm(x - y) / (np.linalg.norm(y) or 1) if x.shape == y.shape else np.inf for x, y in pairs)
+
+
+def measure(workload, names, rounds, seconds):
+    """For each engine, its lowest median over interleaved rounds, or why it has none."""
+    context = multiprocessing.get_context("spawn")
+    pipes, outputs, results = {}, {}, {}
+    for name in names:
+        pipes[name], theirs = context.Pipe()
+        context.Process(target=engines.serve, args=(theirs, name, workload), daemon=True).start()
+        theirs.close()
+        outputs[name] = pipes[name].recv()
+        time.sleep(_PAUSE)
+    running = [name for name in names if not isinstance(outputs[name], str)]
+    medians = {name: [] for name in running}
+    for name in running * rounds:
+        pipes[name].send(seconds)
+        medians[name].append(pipes[name].recv())
+        time.sleep(_PAUSE)
+    for name in running:
+        pipes[name].send(None)
+        distance = float(_distance(outputs[name], outputs["onnxruntime"]))
+        results[name] = {"seconds": min(medians[name]), "distance": distance, **pipes[name].recv()}
+        if not distance <= workloads.tolerance(workload):
+            results[name] = {"failure": f"differs by {distance:.1g}"}
+    return {name: results.get(name, {"failure": "refuses it"}) for name in names}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("chosen", nargs="*", default=list(workloads.GROUPS))
+    parser.add_argument(
+        "--engines", nargs="+", default=["anyshape", "onnxruntime", "openvino"], choices=engines.ENGINES
+    )
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--seconds", type=float, default=0.4, help="of each engine in each round")
+    parser.add_argument("--reuse", action="store_true", help="keep the artifacts of an earlier run")
+    parser.add_argument("--json", type=Path, default=Path("build/bench/results.json"))
+    options = parser.parse_args()
+    chosen = [
+        workload
+        for group, members in workloads.GROUPS.items()
+        for workload in members
+        if {group, workload, workload.partition("/")[0]} & set(options.chosen)
+    ]
+    compiled, results = {}, {}
+    print(report.header(options.engines))
+    for workload in chosen:
+        model = workload.partition("/")[0]
+        if model not in compiled and not (options.reuse and engines.artifact(model).exists()):
+            source, start = zoo.path(model), time.perf_counter()
+            engines.artifact(model).parent.mkdir(parents=True, exist_ok=True)
+            anyshape.compile(source).save(engines.artifact(model))
+            compiled[model] = time.perf_counter() - start
+        measured = measure(workload, options.engines, options.rounds, options.seconds)
+        results[workload] = {"compile_seconds": compiled.get(model), "engines": measured}
+        print(report.row(workload, results[workload]), flush=True)
+    print(report.summary(results))
+    options.json.parent.mkdir(parents=True, exist_ok=True)
+    options.json.write_text(json.dumps(results, indent=1))
+    options.json.with_suffix(".svg").write_text(report.chart(results))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,89 @@
+"""One engine on one model, in a process of its own that answers requests over a pipe."""
+
+import os
+import statistics
+import time
+from pathlib import Path
+
+from benchmarks import workloads, zoo
+
+THREADS = 2
+
+
+def artifact(model):
+    return Path(os.environ.get("ANYSHAPE_BENCH", "build/bench")) / f"{model}.anyshape"
+
+
+def _anyshape():
+    import anyshape
+
+    def load(model):
+        loaded = anyshape.load(artifact(model), threads=THREADS)
+        return lambda feeds: loaded(**feeds)
+
+    return load
+
+
+def _onnxruntime():
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime
+
+    def load(model):
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = THREADS, 3
+        session = onnxruntime.InferenceSession(zoo.path(model), options, providers=["CPUExecutionProvider"])
+        return lambda feeds: session.run(None, feeds)
+
+    return load
+
+
+def _openvino():
+    import openvino
+
+    def load(model):
+        options = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": THREADS, "INFERENCE_PRECISION_HINT": "f32"}
+        request = openvino.Core().compile_model(zoo.path(model), "CPU", options).create_infer_request()
+        return lambda feeds: request.infer(feeds, share_inputs=True, share_outputs=True).to_tuple()
+
+    return load
+
+
+# Each does its imports, which are not timed, and gives a function that loads a model.
+ENGINES = {"anyshape": _anyshape, "onnxruntime": _onnxruntime, "openvino": _openvino}
+
+
+def _seconds(function, *arguments):
+    start = time.perf_counter()
+    result = function(*arguments)
+    return time.perf_counter() - start, result
+
+
+def _peak_bytes():
+    """Unlike getrusage, this starts afresh in a new program, instead of at its parent's peak."""
+    status = Path("/proc/self/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) * 1024
+
+
+def serve(pipe, engine, workload):
+    """Sends the first call's outputs; then, for each duration received, a median; and last, start-up cost and memory."""
+    calls = workloads.WORKLOADS[workload]()
+    try:
+        loading, run = _seconds(ENGINES[engine](), workload.partition("/")[0])
+        first, outputs = _seconds(run, calls[0])
+    except Exception as error:
+        pipe.send(error.__class__.__name__)
+        return
+    pipe.send(list(outputs))
+    del outputs
+
+    def one_pass():
+        for feeds in calls:
+            run(feeds)
+
+    while (duration := pipe.recv()) is not None:
+        times, end = [], time.perf_counter() + duration
+        while len(times) < 3 or time.perf_counter() < end:
+            times.append(_seconds(one_pass)[0] / len(calls))
+        pipe.send(statistics.median(times))
+    steady = statistics.median(_seconds(run, calls[0])[0] for _ in range(3))
+    pipe.send({"start_up": loading + max(0, first - steady), "peak_bytes": _peak_bytes()})

@@ -1,0 +1,126 @@
+"""Makes the zoo's ONNX files that nobody publishes: from transformers, and with ONNX Runtime's converters."""
+
+import onnx
+import torch
+import transformers
+
+from benchmarks import workloads, zoo
+
+
+class _Wrapped(torch.nn.Module):
+    def __init__(self, model, function):
+        super().__init__()
+        self.model, self.function = model, function
+
+    def forward(self, *tensors):
+        return self.function(self.model, *tensors)
+
+
+def _export(model, function, inputs, outputs, to):
+    """`inputs` gives each name an example and its dynamic axes. The exporter fixes an extent of 0 or 1."""
+    examples = tuple(example for example, _ in inputs.values())
+    axes = tuple(dynamic for _, dynamic in inputs.values())
+    names = {"input_names": list(inputs), "output_names": outputs}
+    with torch.no_grad():
+        torch.onnx.export(
+            _Wrapped(model, function).eval(),
+            examples,
+            to,
+            dynamic_shapes=(axes,),
+            external_data=False,
+            verbose=False,
+            **names,
+        )
+
+
+def _load(kind, repo):
+    return getattr(transformers, kind).from_pretrained(repo, dtype=torch.float32).eval()
+
+
+def _any_image(model, to):
+    axes = {0: torch.export.Dim("batch"), 2: torch.export.Dim("height", min=64), 3: torch.export.Dim("width", min=64)}
+    _export(model, lambda m, x: m(x).logits, {"pixel_values": (torch.randn(2, 3, 224, 256), axes)}, ["logits"], to)
+
+
+def image_classifier(repo, to):
+    _any_image(_load("AutoModelForImageClassification", repo), to)
+
+
+def untrained_convnext(to):
+    torch.manual_seed(0)
+    config = transformers.ConvNextConfig(num_labels=1000, layer_scale_init_value=0.5)
+    _any_image(transformers.ConvNextForImageClassification(config), to)
+
+
+def fixed_image_classifier(repo, to):
+    inputs = {"pixel_values": (torch.randn(2, 3, 224, 224), {0: "batch"})}
+    _export(_load("AutoModelForImageClassification", repo), lambda m, x: m(x).logits, inputs, ["logits"], to)
+
+
+def speech_recogniser(repo, to):
+    inputs = {"input_values": (torch.randn(2, 16000), {0: "batch", 1: "samples"})}
+    _export(_load("AutoModelForCTC", repo), lambda m, x: m(x).logits, inputs, ["logits"], to)
+
+
+def text_encoder(kind, repo, to):
+    axes = {0: "batch", 1: "seq"}
+    inputs = {name: (torch.full((2, 9), fill), axes) for name, fill in (("input_ids", 99), ("attention_mask", 1))}
+    _export(_load(kind, repo), lambda m, ids, mask: m(ids, attention_mask=mask)[0], inputs, ["last_hidden_state"], to)
+
+
+def whisper_encoder(repo, to):
+    inputs = {"input_features": (torch.randn(2, 80, 3000), {0: "batch"})}
+    _export(_load("WhisperModel", repo).encoder, lambda m, x: m(x)[0], inputs, ["last_hidden_state"], to)
+
+
+def _decoder_step(model, ids, mask, positions, *past):
+    cache = transformers.DynamicCache(config=model.config)
+    for layer, (key, value) in enumerate(zip(past[::2], past[1::2], strict=True)):
+        cache.update(key, value, layer)
+    result = model(
+        ids, attention_mask=mask, position_ids=positions, past_key_values=cache, use_cache=True, logits_to_keep=1
+    )
+    return result.logits, *(x for layer in result.past_key_values.layers for x in (layer.keys, layer.values))
+
+
+def decoder(repo, to):
+    model = _load("AutoModelForCausalLM", repo)
+    config = model.config
+    heads = getattr(config, "num_key_value_heads", config.num_attention_heads)
+    parts = workloads.cache_names(config.num_hidden_layers)
+    inputs = {
+        "input_ids": (torch.randint(999, (2, 5)), {0: "batch", 1: "seq"}),
+        "attention_mask": (torch.ones((2, 12), dtype=torch.int64), {0: "batch", 1: "total"}),
+        "position_ids": (torch.arange(7, 12).repeat(2, 1), {0: "batch", 1: "seq"}),
+    }
+    width = config.hidden_size // config.num_attention_heads
+    inputs |= {f"past.{part}": (torch.randn(2, heads, 7, width), {0: "batch", 2: "past"}) for part in parts}
+    _export(model, _decoder_step, inputs, ["logits", *(f"present.{part}" for part in parts)], to)
+
+
+def half_precision(name, to):
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+
+    onnx.save(convert_float_to_float16(onnx.load(zoo.path(name)), keep_io_types=True), to)
+
+
+def static_int8(name, to):
+    from onnxruntime import quantization
+
+    class Reader(quantization.CalibrationDataReader):
+        feeds = iter([{"pixel_values": workloads.noise(1, 3, 224, 224)}])
+
+        def get_next(self):
+            return next(self.feeds, None)
+
+    quantization.quantize_static(
+        zoo.path(name), to, Reader(), per_channel=True, activation_type=quantization.QuantType.QUInt8
+    )
+
+
+def block_quantised(name, bits, to):
+    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+
+    quantiser = MatMulNBitsQuantizer(onnx.load(zoo.path(name)), bits=bits, block_size=32, is_symmetric=True)
+    quantiser.process()
+    onnx.save(quantiser.model.model, to)
