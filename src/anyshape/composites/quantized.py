@@ -11,7 +11,6 @@ from anyshape.dims import Dim
 from anyshape.dtypes import F32, I8, I32, U8, DType
 from anyshape.ir import Inference, TensorType, Value, gives, invalid, needs
 
-
 _EXACT_DEPTH = 256  # this many products of differences of bytes add up exactly in float32
 
 
