@@ -54,6 +54,13 @@ def _keeps_range(x: Value) -> bool:
     return isinstance(x.prim, prims.Broadcast | prims.Reshape | prims.Transpose)
 
 
+def _table_behind(x: Value) -> tuple[Dim, Dim] | None:
+    """The range of the tensor that all of x's elements are taken from, such as a stored list of positions."""
+    while isinstance(x.prim, (*prims.VIEWS, prims.Gather)) or (isinstance(x.prim, prims.Cast) and _keeps_range(x)):
+        x = x.operands[0]
+    return _exact_range(x) if x.dtype.is_integer else None
+
+
 def checked_index(index: Value, extent: Dim, negative: bool = True) -> Value:
     """`index` as int64 in `[0, extent)`, guarded. Without `negative`, an index below 0 is an error too."""
     if not index.dtype.is_integer:
@@ -67,6 +74,8 @@ def checked_index(index: Value, extent: Dim, negative: bool = True) -> Value:
         for holds, end in ((exact[0] >= floor, exact[0]), (exact[1] < extent, exact[1])):
             require(empty | holds, *reason, " at ", end)
         negative = negative and not prove(exact[0] >= 0)
+    elif (table := _table_behind(index)) is not None and prove((table[0] >= floor) & (table[1] < extent)):
+        negative = negative and not prove(table[0] >= 0)
     elif not current().trusting:
         ends = stack([reduce("min", index), reduce("max", index)], 0)
         sources = inputs_behind(index)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from anyshape import prims
 from anyshape.builder.core import SIMPLIFIERS, emit, trusted
 from anyshape.builder.folding import splat_of
-from anyshape.dims import ONE
+from anyshape.dims import ONE, ZERO
 from anyshape.ir import Primitive, TensorType, Value
 
 
@@ -18,6 +18,12 @@ def _movement(prim: Primitive, x: Value, result: TensorType) -> Value | None:
             return emit(prim, x.operands[0])
         case prims.Slice() if prim.start == 0 and prim.step == 1 and x.shape == result.shape:
             return x
+        case prims.Slice(axis) if prim.step == 1 and inner == prims.Concat(axis):
+            offset = ZERO
+            for part in x.operands:
+                if offset is prim.start and part.shape[axis] is prim.count:
+                    return part
+                offset += part.shape[axis]
         case prims.Transpose(order) if list(order) == sorted(order):
             return x
         case prims.Transpose(order) if isinstance(inner, prims.Transpose):

@@ -10,9 +10,10 @@ import numpy as np
 from anyshape import dims, prims
 from anyshape.builder.arithmetic import cast
 from anyshape.builder.core import current, emit_all, reject, require, simplify
+from anyshape.builder.float_sizes import truncated
 from anyshape.builder.folding import constant_of, dim_array, dims_of, has_meaning_on_dims, on_dims, trackable
 from anyshape.dims import Dim, DimLike, Symbol
-from anyshape.dtypes import I64, U64
+from anyshape.dtypes import I32, I64, U64
 from anyshape.errors import Unsupported
 from anyshape.ir import Array, Node, Value
 
@@ -51,6 +52,8 @@ def read_array(x: Value) -> Array:
             if found is None and depth and x.node is not None and _on_host(x.node):
                 prim = x.node.prim.map_dims(simplify)
                 found = on_dims(prim, [visit(v, depth - 1) for v in x.operands], [v.dtype for v in x.operands], x.dtype)
+            if found is None and isinstance(x.prim, prims.Cast) and x.dtype in (I32, I64):
+                found = truncated(x.operands[0])
             memo[x] = _read_leaf(x) if found is None else found
         return memo[x]
 

@@ -39,7 +39,8 @@ def slice_axis(x: Value, axis: int, start: DimLike | None, stop: DimLike | None,
         lo, hi, sign = (0, extent, 1) if forward else (-1, extent - 1, -1)
         first = _position(simplify(-sign * _HUGE if start is None else start), extent, lo, hi)
         last = _position(simplify(sign * _HUGE if stop is None else stop), extent, lo, hi)
-        return first, dims.ceildiv(simplify(dims.maximum((last - first) * sign, 0)), step * sign)
+        span = dims.distance(first, last) if forward else dims.distance(last, first)
+        return first, dims.ceildiv(simplify(span), step * sign)
 
     forward = prove(step > 0)
     if forward is None:

@@ -6,6 +6,7 @@ from anyshape.dims.algebra import (
     bcast,
     broadcasts_to,
     ceildiv,
+    distance,
     eq,
     exact_quotient,
     floordiv,

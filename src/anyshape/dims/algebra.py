@@ -5,6 +5,7 @@ Division floors, as in Python. Its result for a divisor of 0 is unspecified, but
 
 from __future__ import annotations
 
+import functools
 import math
 import weakref
 from collections.abc import Callable, Iterable, Sequence
@@ -15,6 +16,8 @@ from anyshape.dims.ranges import atom_interval, bounds, primitive_part
 
 _CONDITIONS = ("ge", "eq", "ne", "and", "or")
 _MAX_CASE_SPLIT = 40
+# A model asks the same few questions in every layer.
+_remembered = functools.lru_cache(maxsize=1 << 14)
 _atoms: weakref.WeakValueDictionary[Any, Atom] = weakref.WeakValueDictionary()
 
 
@@ -35,6 +38,7 @@ def _flatten(op: str, args: Iterable[DimLike]) -> list[Dim]:
     return sorted({part for arg in args for part in operands_of(op, dim(arg))}, key=lambda e: e.key)
 
 
+@_remembered
 def exact_quotient(a: Dim, b: Dim) -> Dim | None:
     """The polynomial `q` with `q * b == a`, if there is one."""
     if b == 0:
@@ -131,6 +135,12 @@ def maximum(*args: DimLike) -> Dim:
     return _extremum("max", args)
 
 
+def distance(start: Dim, stop: Dim) -> Dim:
+    """`max(stop - start, 0)`, taken inside a min or max where that is shorter: `n - max(n - 1, 0)` is `min(n, 1)`."""
+    gaps = (high - low for high in operands_of("min", stop) for low in operands_of("max", start))
+    return min(maximum(stop - start, 0), maximum(minimum(*gaps), 0), key=lambda e: e.size)
+
+
 def bcast(*args: DimLike) -> Dim:
     """The extent that broadcasting gives. The caller has guarded that all arguments other than 1 are equal."""
     kept = [arg for arg in _flatten("bcast", args) if arg != 1]
@@ -140,6 +150,7 @@ def bcast(*args: DimLike) -> Dim:
     return _atom("bcast", *kept)
 
 
+@_remembered
 def broadcasts_to(extent: Dim, target: Dim) -> Dim:
     if set(operands_of("bcast", extent)) <= set(operands_of("bcast", target)):
         return TRUE
@@ -194,7 +205,12 @@ def _by_cases(cases: list[tuple[Dim, Dim]], tests: list[Dim]) -> Dim:
 
 
 def ge(a: DimLike, b: DimLike = 0) -> Dim:
-    e = dim(a) - b
+    return _ge(dim(a), dim(b))
+
+
+@_remembered
+def _ge(a: Dim, b: Dim) -> Dim:
+    e = a - b
     lo, hi = bounds(e)
     if lo >= 0 or hi < 0:
         return dim(lo >= 0)
@@ -214,7 +230,12 @@ def ge(a: DimLike, b: DimLike = 0) -> Dim:
 
 
 def eq(a: DimLike, b: DimLike = 0) -> Dim:
-    e = dim(a) - b
+    return _eq(dim(a), dim(b))
+
+
+@_remembered
+def _eq(a: Dim, b: Dim) -> Dim:
+    e = a - b
     lo, hi = bounds(e)
     if lo > 0 or hi < 0 or lo == hi:
         return dim(lo == hi == 0)
@@ -262,11 +283,20 @@ def negate(condition: DimLike) -> Dim:
             return (any_of if atom.op == "and" else all_of)(negate(arg) for arg in atom.args)
 
 
+@_remembered
+def _opposites(condition: Dim) -> tuple[Dim, ...]:
+    """The spellings of a comparison's negation. For an extent, `n != 0` is also `n >= 1`."""
+    atom = condition.atom
+    if atom is None or atom.op not in ("eq", "ge"):
+        return ()
+    return (negate(condition), *([ge(atom.args[0], 1)] if atom.op == "eq" and atom.args[0].lo == 0 else []))
+
+
 def _connect(op: str, conditions: Iterable[DimLike], neutral: Dim) -> Dim:
     kept = [c for c in _flatten(op, map(truth, conditions)) if c is not neutral]
-    simple = [c for c in kept if c.atom is not None and c.atom.op in ("eq", "ge")]
-    if 1 - neutral in kept or any(negate(c) in kept for c in simple):
-        return 1 - neutral
+    absorbing = FALSE if neutral is TRUE else TRUE
+    if absorbing in kept or (len(kept) > 1 and any(opposite in kept for c in kept for opposite in _opposites(c))):
+        return absorbing
     return _atom(op, *kept) if len(kept) > 1 else kept[0] if kept else neutral
 
 

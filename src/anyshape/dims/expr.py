@@ -27,7 +27,7 @@ class Atom:
 
     @property
     def dim(self) -> Dim:
-        return polynomial({(self,): 1})
+        return _intern((((self,), 1),), 0)
 
 
 class Symbol(Atom):
@@ -252,10 +252,13 @@ def as_shape(extents: Iterable[DimLike]) -> Shape:
 
 
 def product(extents: Iterable[DimLike]) -> Dim:
-    result = dim(1)
-    for extent in extents:
-        result = result * extent
-    return result
+    result, factor = dim(1), 1
+    for extent in map(dim, extents):
+        if not extent.terms:
+            factor *= extent.const
+        else:
+            result = result * extent if result.terms else extent
+    return result if factor == 1 else result * factor
 
 
 def literals(extents: Iterable[Dim]) -> tuple[int, ...] | None:

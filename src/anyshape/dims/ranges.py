@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 
@@ -11,6 +12,7 @@ _EFFORT = 3
 _MAX_SIZE = 80
 
 
+@functools.lru_cache(maxsize=1 << 14)
 def primitive_part(e: Dim) -> tuple[Dim, int]:
     """`(p, k)` with `e == k * p + e.const`, where p's coefficients are coprime and the first is positive."""
     k = math.gcd(*(c for _, c in e.terms)) * (1 if e.terms[0][1] > 0 else -1)
@@ -114,6 +116,7 @@ class Ranges:
         return []
 
 
+@functools.lru_cache(maxsize=1 << 14)
 def bounds(e: Dim) -> Interval:
     """The range of `e` over all values of its symbols."""
     return Ranges({}).of(e) if len(e.terms) > 1 else (e.lo, e.hi)
