@@ -43,10 +43,12 @@ def sample(
     mode: str = "linear",
     padding: str = "zeros",
     align_corners: bool = False,
+    combine: str = "add",
 ) -> Value:
     """Interpolate `x`, whose axes are those that `leading` indexes, one of channels, and one for each coordinate.
 
     Coordinates are in pixels. The result has the broadcast shape of all indices, and then the channels.
+    `combine` is the function that joins the weighted neighbours.
     """
     if padding not in ("zeros", "border", "reflection"):
         raise b.reject(f"pads in the unknown mode {padding!r}")
@@ -64,7 +66,7 @@ def sample(
         if weights := [weight for _, weight in corner if weight is not None]:
             term = b.cast(term, weights[0].dtype) * functools.reduce(operator.mul, weights)[..., None]
         terms.append(term)
-    return b.cast(functools.reduce(operator.add, terms), x.dtype)
+    return b.cast(functools.reduce(functools.partial(b.apply, combine), terms), x.dtype)
 
 
 def grid_sample(x: Value, grid: Value, mode: str, padding: str, align_corners: bool) -> Value:

@@ -38,6 +38,7 @@ class Target:
 class Sampling:
     """How to resample, in the terms of ONNX's Resize.
 
+    The rounding "outward" is that of opset 10: up along an axis that shrinks, and otherwise down.
     `by_step` multiplies coordinates by the float32 reciprocal of the scale instead of dividing, as PyTorch does.
     """
 
@@ -86,7 +87,9 @@ def resize(x: Value, targets: Sequence[Target], sampling: Sampling) -> Value:
     if not positions:
         return x
     if sampling.mode == "nearest":
-        y = take_nearest(x, positions, sampling.rounding)
+        if sampling.rounding == "outward":
+            positions = {axis: b.where(steps[axis] > 1, b.ceil(at), b.floor(at)) for axis, at in positions.items()}
+        y = take_nearest(x, positions, "floor" if sampling.rounding == "outward" else sampling.rounding)
     else:
         y = b.cast(x, x.dtype.arithmetic if x.dtype.is_float else F32)
         for axis in sorted(positions, reverse=True):

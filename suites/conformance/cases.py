@@ -1,0 +1,86 @@
+"""The node tests of the installed `onnx`, and what it means to pass one."""
+
+import functools
+import pickle
+import tomllib
+import warnings
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx.backend.test.loader import load_model_tests
+from onnx.backend.test.runner import Runner
+
+from anyshape.errors import Unsupported
+
+MODES = ("shipped", "dynamic")
+STATE = Path(__file__).parents[2] / "build" / "conformance"
+
+
+def node_tests():
+    """ONNX computes its tests on import, which takes 20 s, so they are kept."""
+    kept = STATE / f"onnx-{onnx.__version__}.pickle"
+    if not kept.exists():
+        with warnings.catch_warnings(action="ignore"):
+            tests = load_model_tests(kind="node")
+        STATE.mkdir(parents=True, exist_ok=True)
+        kept.with_suffix(".part").write_bytes(pickle.dumps(tests))
+        kept.with_suffix(".part").replace(kept)
+    return {test.name: test for test in pickle.loads(kept.read_bytes())}
+
+
+@functools.cache
+def exceptions():
+    """The kind, "unsupported" or "random", of each listed test."""
+    listed = tomllib.loads(Path(__file__).with_name("unsupported.toml").read_text())
+    return {name: kind for kind, groups in listed.items() for group in groups for name in group["tests"]}
+
+
+def erased(model):
+    """A copy whose inputs and outputs keep only their ranks and element types."""
+    model = onnx.ModelProto.FromString(model.SerializeToString())
+    del model.graph.value_info[:]
+    for info in (*model.graph.input, *model.graph.output):
+        for extent in info.type.tensor_type.shape.dim:
+            extent.Clear()
+    return model
+
+
+def _arrays(items):
+    return [onnx.numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else np.asarray(x) for x in items]
+
+
+def _compiled(model):
+    from anyshape import backend
+
+    return backend.prepare(model).run
+
+
+def _interpreted(model):
+    from anyshape.frontends.onnx import load
+    from anyshape.interpreter import interpret
+    from anyshape.ir import verify_graph
+    from anyshape.passes.decompose import decompose
+
+    graph = load(model)
+    verify_graph(graph)
+    return functools.partial(interpret, decompose(graph))
+
+
+def judge(test, mode, interpreted):
+    """Gives "passed" or "listed", or raises. Results are compared as ONNX's own runner compares them."""
+    kind = exceptions().get(test.name)
+    try:
+        run = (_interpreted if interpreted else _compiled)(erased(test.model) if mode == "dynamic" else test.model)
+    except Unsupported:
+        if kind == "unsupported":
+            return "listed"
+        raise
+    assert kind != "unsupported", "it is listed as unsupported, but compiles"
+    for inputs, expected in test.data_sets:
+        actual, expected = list(run(_arrays(inputs))), _arrays(expected)
+        if kind == "random":
+            assert [(x.dtype, x.shape) for x in actual] == [(x.dtype, x.shape) for x in expected]
+        else:
+            Runner.assert_similar_outputs(expected, actual, test.rtol, test.atol)
+    return "listed" if kind else "passed"
