@@ -9,6 +9,7 @@ from anyshape.errors import InvalidModel, Unsupported
 from anyshape.frontends.onnx.files import Source, read_model
 from anyshape.frontends.onnx.importer import Importer
 from anyshape.frontends.onnx.ordering import given_names
+from anyshape.frontends.onnx.survey import check_support
 from anyshape.frontends.onnx.tensors import MAX_RANK, dtype_of
 from anyshape.ir import Graph, Value
 
@@ -18,15 +19,14 @@ def load(source: Source, options: b.ImportOptions | None = None) -> Graph:
     options = options or b.ImportOptions()
     model, tensors = read_model(source)
     outputs = _output_names(model.graph, options)
-    importer = Importer(model, tensors)
-    importer.check_support(model.graph, outputs)
+    check_support(model, outputs)
     constants = set(given_names(model.graph)[len(model.graph.input) :])
     specs = [_input(info) for info in model.graph.input if info.name not in constants]
     with b.Builder():
         inputs = dict(zip([spec.name for spec in specs], b.declare_inputs(specs, options), strict=True))
         if len(inputs) != len(specs):
             raise InvalidModel("two of the graph's inputs have the same name")
-        results = list(zip(outputs, importer.main(model.graph, inputs, outputs), strict=True))
+        results = list(zip(outputs, Importer(model, tensors).main(model.graph, inputs, outputs), strict=True))
         for name, result in results:
             if not isinstance(result, Value):
                 raise Unsupported(f"output '{name}' is a sequence or an optional; a model's outputs must be tensors")

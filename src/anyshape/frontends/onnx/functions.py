@@ -23,6 +23,11 @@ def opsets_of(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
     return {domain_of(item): item.version for item in imports}
 
 
+def local_functions(model: onnx.ModelProto) -> dict[tuple[str, str, str], FunctionProto]:
+    """The model's own functions, by domain, name and overload."""
+    return {(domain_of(function), function.name, function.overload): function for function in model.functions}
+
+
 @functools.cache
 def schema_of(domain: str, name: str, opset: int) -> defs.OpSchema | None:
     return defs.get_schema(name, opset, domain) if defs.has(name, opset, domain) else None

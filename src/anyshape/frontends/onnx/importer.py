@@ -17,13 +17,12 @@ from anyshape.errors import AnyshapeError, InternalError, InvalidModel, Unsuppor
 from anyshape.frontends.onnx import functions, registry
 from anyshape.frontends.onnx.forking import Fork
 from anyshape.frontends.onnx.functions import domain_of
-from anyshape.frontends.onnx.ordering import describe, needed_nodes, subgraphs
+from anyshape.frontends.onnx.ordering import describe, needed_nodes
 from anyshape.frontends.onnx.regions import branch
+from anyshape.frontends.onnx.survey import MAX_NODES
 from anyshape.frontends.onnx.tensors import MAX_RANK, TensorReader
 from anyshape.ir import Value
 
-MAX_NODES = 1_000_000
-MAX_NESTING = 48
 MAX_FORKS = 256
 
 
@@ -40,7 +39,6 @@ class _Frame:
     attributes: Mapping[str, AttributeProto] = field(default_factory=dict)
     named_nodes: bool = True
     holds_ranks: bool = False
-    depth: int = 0
 
 
 class _Stored:
@@ -76,39 +74,10 @@ class Importer:
 
     def __init__(self, model: onnx.ModelProto, tensors: TensorReader) -> None:
         self._tensors = tensors
-        self._opsets = functions.opsets_of(model.opset_import) or {"": 1}
-        self._functions = {(domain_of(f), f.name, f.overload): f for f in model.functions}
+        self._opsets = functions.opsets_of(model.opset_import)
+        self._functions = functions.local_functions(model)
         self._prepared: dict[int, tuple[GraphProto, dict[str, _Stored], list[NodeProto]]] = {}
         self._nodes = self._forks = 0
-
-    def check_support(self, graph: GraphProto, outputs: Sequence[str]) -> None:
-        """Raise one error that lists every operator that the outputs need and that has no translation."""
-        missing: dict[str, list[str]] = {}
-        visited: set[tuple[str, str, str]] = set()
-        pending = [(needed_nodes(graph.node, outputs), self._opsets)]
-        for nodes, opsets in pending:
-            if opsets.get("", 0) > registry.NEWEST_OPSET:
-                raise Unsupported(f"the model uses opset {opsets['']}; the newest supported is {registry.NEWEST_OPSET}")
-            for node in nodes:
-                pending += [(needed_nodes(g.node, [o.name for o in g.output]), opsets) for g in subgraphs(node)]
-                domain, name, _ = key = domain_of(node), node.op_type, node.overload
-                opset = opsets.get(domain, 1)
-                if (function := self._functions.get(key)) is not None:
-                    if key not in visited:
-                        visited.add(key)
-                        inner = {**opsets, **functions.opsets_of(function.opset_import)}
-                        pending.append((needed_nodes(function.node, function.output), inner))
-                elif not (
-                    registry.find(domain, name, opset) or functions.has_body(functions.schema_of(domain, name, opset))
-                ):
-                    label = f"{domain}.{name}" if domain else f"{name} (opset {opset})"
-                    missing.setdefault(label, []).append(node.name or next(iter(node.output), ""))
-        if missing:
-            lines = [
-                f"  {label}, at '{names[0]}'" + (f" and {len(names) - 1} more" if names[1:] else "")
-                for label, names in sorted(missing.items())
-            ]
-            raise Unsupported("\n".join(["the model uses operators that are not supported:", *lines]))
 
     def main(self, graph: GraphProto, inputs: Mapping[str, Value], outputs: Sequence[str]) -> list[Any]:
         """If the outputs' ranks differ from case to case, the cases that break the declared ranks become guards."""
@@ -141,12 +110,10 @@ class Importer:
             if info.type.tensor_type.HasField("shape")
         }
         names = outer.names.new_child({**stored, **inputs})
-        frame = dataclasses.replace(outer, names=names, ranks=ranks, holds_ranks=holds_ranks, depth=outer.depth + 1)
+        frame = dataclasses.replace(outer, names=names, ranks=ranks, holds_ranks=holds_ranks)
         return self._run(nodes, outputs, frame)
 
     def _run(self, nodes: Sequence[NodeProto], outputs: Sequence[str], frame: _Frame) -> list[Any]:
-        if frame.depth > MAX_NESTING:
-            raise Unsupported(f"graphs and functions are nested more than {MAX_NESTING} deep, or call themselves")
         for index, node in enumerate(nodes):
             try:
                 with b.origin(describe(node) if frame.named_nodes else b.current().origin):
@@ -184,7 +151,7 @@ class Importer:
     def _node(self, node: NodeProto, frame: _Frame) -> None:
         self._nodes += 1
         if self._nodes > MAX_NODES:
-            raise Unsupported(f"the model has more than {MAX_NODES} nodes, once its functions are expanded")
+            raise Unsupported(f"the model has more than {MAX_NODES} nodes, once each case of its branches is followed")
         origin = b.current().origin
         inputs = [self._lookup(name, frame, origin) if name else None for name in node.input]
         try:
@@ -229,7 +196,6 @@ class Importer:
             {inner: caller.ranks[outer] for inner, outer in wanted.items() if outer in caller.ranks},
             {attribute.name: attribute for attribute in (*function.attribute_proto, *node.attribute)},
             named_nodes,
-            depth=caller.depth + 1,
         )
         results = dict(zip(wanted, self._run(needed_nodes(function.node, wanted), list(wanted), frame), strict=True))
         return [results.get(name) for name in function.output]
