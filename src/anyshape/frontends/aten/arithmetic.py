@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable
 
 from anyshape import builder as b
-from anyshape.dtypes import BOOL, F64, I32, I64, DType
+from anyshape.dtypes import BOOL, F32, F64, I32, I64, DType
 from anyshape.frontends.aten.promotion import (
     Operand,
     Scalar,
@@ -24,6 +24,8 @@ from anyshape.frontends.aten.promotion import (
 from anyshape.frontends.aten.registry import rule
 from anyshape.frontends.aten.scalars import require_all
 from anyshape.ir import Value
+
+_LAST_ODD_FLOAT32 = 2**24 - 1
 
 
 def _computed(x: Operand, dtype: DType) -> Value:
@@ -117,7 +119,10 @@ def power(x: Operand, exponent: Operand) -> Value:
         if exponent in (0.5, -0.5, -1, -2):
             root = b.sqrt(base) if abs(exponent) == 0.5 else base**-exponent
             return b.cast(root if exponent > 0 else 1 / root, dtype)
-        return b.cast(base ** widen(convert_checked(exponent, dtype)), dtype)
+        checked = widen(convert_checked(exponent, dtype))
+        if dtype is F32 and abs(exponent) > _LAST_ODD_FLOAT32:
+            return b.cast(b.cast(base, F64) ** exponent, dtype)
+        return b.cast(base**checked, dtype)
     return b.cast(_computed(x, dtype) ** _computed(exponent, dtype), dtype)
 
 
@@ -199,7 +204,9 @@ rule("hypot")(_to_float(_hypot))
 def where(condition: Value, x: Operand, other: Operand) -> Value:
     if condition.dtype.itemsize != 1 or condition.dtype.kind not in "bu":
         raise b.reject(f"selects by a condition of {condition.dtype}, not bool")
-    return b.where(b.cast(condition, BOOL), *promote(x, other))
+    dtype = result_type(x, other)
+    conversion = convert if dtype.is_float else convert_checked
+    return b.where(b.cast(condition, BOOL), conversion(x, dtype), conversion(other, dtype))
 
 
 @rule("masked_fill")
@@ -213,6 +220,8 @@ def clamp(x: Value, min: Operand | None = None, max: Operand | None = None) -> V
     if not bounds:
         raise b.reject("has neither a lower nor an upper bound")
     dtype = result_type(x, *bounds)
+    if dtype is BOOL and not any(isinstance(bound, Value) for bound in bounds):
+        raise b.reject("is not defined on bool")
     lo, hi = (None if bound is None else convert_checked(bound, dtype) for bound in (min, max))
     return b.clamp(b.cast(x, dtype), lo, hi)
 
