@@ -13,7 +13,7 @@ AS_INLINE vi32 add_products(vi32 sums, vi32 activations, vi32 weights) {
     __asm__("vpmaddubsw %3, %2, %1; vpmaddwd %4, %1, %1; vpaddd %1, %0, %0"
             : "+v"(sums), "=&v"(pairs)
             : "v"(activations), "v"(weights), "v"(as_splat_i32(0x10001)));
-#elif defined(__x86_64__)
+#elif defined(__SSSE3__)
     __asm__("pmaddubsw %2, %1; pmaddwd %3, %1; paddd %1, %0"
             : "+x"(sums), "+&x"(activations)
             : "x"(weights), "x"(as_splat_i32(0x10001)));
@@ -21,9 +21,15 @@ AS_INLINE vi32 add_products(vi32 sums, vi32 activations, vi32 weights) {
     __asm__("sdot %0.4s, %1.16b, %2.16b" : "+w"(sums) : "w"(activations), "w"(weights));
 #else
     typedef i16 pairs __attribute__((vector_size(sizeof sums)));
-    pairs a = (pairs)activations, b = (pairs)weights;
-    pairs even = (a << 8 >> 8) * (b << 8 >> 8), odd = (a >> 8) * (b >> 8);
-    __asm__("sadalp %0.4s, %1.8h; sadalp %0.4s, %2.8h" : "+&w"(sums) : "w"(even), "w"(odd));
+    pairs a = (pairs)activations, b = (pairs)weights, even = b << 8 >> 8, odd = b >> 8;
+#ifdef __aarch64__
+    even *= a << 8 >> 8, odd *= a >> 8;
+    __asm__("sadalp %0.4s, %1.8h\n sadalp %0.4s, %2.8h" : "+&w"(sums) : "w"(even), "w"(odd));
+#else
+    __asm__("pmaddwd %1, %0" : "+x"(even) : "x"(a & 255));
+    __asm__("pmaddwd %1, %0" : "+x"(odd) : "x"(a >> 8 & 255));
+    sums += (vi32)even + (vi32)odd;
+#endif
 #endif
     return sums;
 }
