@@ -1,0 +1,172 @@
+"""The `com.microsoft` operators that ONNX Runtime's quantisation tools write."""
+
+from __future__ import annotations
+
+from anyshape import builder as b
+from anyshape import dims
+from anyshape.composites import normalization, quantized
+from anyshape.dtypes import F32, U8
+from anyshape.errors import Unsupported
+from anyshape.frontends.onnx.ops.quantization import dequantize_linear, quantize_linear
+from anyshape.frontends.onnx.registry import operator
+from anyshape.ir import Value
+
+_DOMAIN = "com.microsoft"
+
+operator("QuantizeLinear", domain=_DOMAIN)(quantize_linear)
+operator("DequantizeLinear", domain=_DOMAIN)(dequantize_linear)
+
+
+@operator("MatMulNBits", domain=_DOMAIN)
+def matmul_n_bits(
+    x: Value,
+    weights: Value,
+    scales: Value,
+    zero_points: Value | None = None,
+    group_index: Value | None = None,
+    bias: Value | None = None,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    bits: int = 4,
+    accuracy_level: int = 0,
+    weight_prepacked: int = 0,
+) -> Value:
+    """`accuracy_level` only permits less precision than float32, and is not used."""
+    if weight_prepacked:
+        raise Unsupported(f"{b.current().origin} has weights that are laid out for a GPU")
+    if bits not in (2, 4, 8) or block_size < 1 or block_size * bits % 8 or weights.dtype is not U8 or x.rank == 0:
+        raise b.reject(f"multiplies {x.type} by {weights.type}, as {bits} bits in blocks of {block_size}")
+    b.require(dims.eq(x.shape[-1], K), "multiplies rows of ", x.shape[-1], f" by columns of {K}")
+    blocks = -(-K // block_size)
+    weights, scales = b.reshape(weights, (N, blocks, block_size * bits // 8)), b.reshape(scales, (N, blocks))
+    if zero_points is not None and zero_points.dtype is U8:
+        row_bytes = -(-blocks * bits // 8)
+        zero_points = b.narrow(quantized.unpack_bits(b.reshape(zero_points, (N, row_bytes)), bits), 1, 0, blocks)
+    if group_index is None:
+        y = quantized.block_matmul(x, weights, scales, zero_points, bits)
+    else:
+        groups = b.narrow(b.flatten(group_index), 0, 0, K)
+        steps = b.narrow(b.flatten(quantized.unpack_bits(weights, bits), 1), 1, 0, K)
+        middle = b.constant(1 << (bits - 1), U8)
+        zero = middle if zero_points is None else b.take(b.reshape(zero_points, (N, blocks)), groups, 1)
+        y = b.matmul(x, b.transpose(quantized.dequantize(steps, b.take(scales, groups, 1), zero, x.dtype), (1, 0)))
+    return y if bias is None else y + bias
+
+
+@operator("MatMulIntegerToFloat", domain=_DOMAIN)
+def matmul_integer_to_float(
+    left: Value,
+    right: Value,
+    left_scale: Value,
+    right_scale: Value,
+    left_zero: Value | None = None,
+    right_zero: Value | None = None,
+    bias: Value | None = None,
+) -> Value:
+    sums = quantized.integer_matmul(left, right, left_zero, right_zero)
+    y = b.cast(b.cast(sums, F32) * (b.cast(left_scale, F32) * b.cast(right_scale, F32)), left_scale.dtype)
+    return y if bias is None else y + bias
+
+
+@operator("DynamicQuantizeMatMul", domain=_DOMAIN)
+def dynamic_quantize_matmul(
+    x: Value, weights: Value, scale: Value, zero_point: Value | None = None, bias: Value | None = None
+) -> Value:
+    steps, x_scale, x_zero = quantized.dynamic_quantize(x)
+    return matmul_integer_to_float(steps, weights, x_scale, scale, x_zero, zero_point, bias)
+
+
+@operator("QGemm", domain=_DOMAIN)
+def quantized_gemm(
+    left: Value,
+    left_scale: Value,
+    left_zero: Value,
+    right: Value,
+    right_scale: Value,
+    right_zero: Value,
+    bias: Value | None = None,
+    scale: Value | None = None,
+    zero_point: Value | None = None,
+    *,
+    alpha: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Value:
+    left, right = (b.transpose(x, (1, 0) if flipped else (0, 1)) for x, flipped in ((left, transA), (right, transB)))
+    sums = quantized.integer_matmul(left, right, left_zero, right_zero)
+    y = b.cast(sums if bias is None else sums + bias, F32) * (left_scale * right_scale * alpha)
+    return y if scale is None else _quantized(y, scale, zero_point, left)
+
+
+def _real(x: Value, scale: Value, zero_point: Value | None) -> Value:
+    return quantized.dequantize(x, b.reshape(scale, ()), None if zero_point is None else b.reshape(zero_point, ()))
+
+
+def _quantized(y: Value, scale: Value, zero_point: Value | None, like: Value) -> Value:
+    zero_point = b.tensor(0, like.dtype) if zero_point is None else b.reshape(zero_point, ())
+    return quantized.quantize(y, b.reshape(scale, ()), zero_point, zero_point.dtype)
+
+
+def _register_binary(name: str, function: str) -> None:
+    @operator(name, domain=_DOMAIN)
+    def binary(
+        x: Value,
+        x_scale: Value,
+        x_zero: Value | None,
+        y: Value,
+        y_scale: Value,
+        y_zero: Value | None,
+        scale: Value,
+        zero_point: Value | None = None,
+    ) -> Value:
+        return _quantized(b.apply(function, _real(x, x_scale, x_zero), _real(y, y_scale, y_zero)), scale, zero_point, x)
+
+
+_register_binary("QLinearAdd", "add")
+_register_binary("QLinearMul", "mul")
+
+
+@operator("QLinearSigmoid", domain=_DOMAIN)
+def sigmoid(x: Value, x_scale: Value, x_zero: Value | None, scale: Value, zero_point: Value | None = None) -> Value:
+    return _quantized(b.sigmoid(_real(x, x_scale, x_zero)), scale, zero_point, x)
+
+
+@operator("QLinearLeakyRelu", domain=_DOMAIN)
+def leaky_relu(
+    x: Value,
+    x_scale: Value,
+    x_zero: Value | None,
+    scale: Value,
+    zero_point: Value | None = None,
+    *,
+    alpha: float = 0.01,
+) -> Value:
+    real = _real(x, x_scale, x_zero)
+    return _quantized(b.where(real < 0, real * alpha, real), scale, zero_point, x)
+
+
+@operator("QLinearSoftmax", domain=_DOMAIN)
+def softmax(
+    x: Value, x_scale: Value, x_zero: Value | None, scale: Value, zero_point: Value, *, opset: int, axis: int = -1
+) -> Value:
+    axis = b.normal_axis(axis, x.rank)
+    rows = _real(x if opset >= 13 else b.flatten(x, axis), x_scale, x_zero)
+    return _quantized(b.reshape(normalization.softmax(rows, axis), x.shape), scale, zero_point, x)
+
+
+@operator("QLinearGlobalAveragePool", domain=_DOMAIN)
+def global_average_pool(
+    x: Value, x_scale: Value, x_zero: Value, scale: Value, zero_point: Value, *, channels_last: int = 0
+) -> Value:
+    spatial = range(1, x.rank - 1) if channels_last else range(2, x.rank)
+    return _quantized(b.mean(_real(x, x_scale, x_zero), spatial, keepdims=True), scale, zero_point, x)
+
+
+@operator("QLinearConcat", domain=_DOMAIN)
+def concat(scale: Value, zero_point: Value, *inputs: Value, axis: int) -> Value:
+    if len(inputs) % 3:
+        raise b.reject("needs a scale and a zero point for each tensor")
+    parts = (_real(*inputs[i : i + 3]) for i in range(0, len(inputs), 3))
+    return b.concat([_quantized(part, scale, zero_point, zero_point) for part in parts], axis)
