@@ -1,0 +1,43 @@
+# Each target sets up the virtual environment that it needs. `make TARGET VENV=...` uses another one.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# Naming this version in every install keeps pip from replacing the CPU build by a CUDA one.
+INSTALL := $(BIN)/pip install -q torch==2.13.0
+export ORT_DISABLE_TELEMETRY := 1
+
+.PHONY: demo test lint bench wheel-test
+
+.venv-demo/ready: pyproject.toml
+	$(PYTHON) -m venv .venv-demo
+	.venv-demo/bin/pip install -q -e .
+	touch $@
+
+$(VENV)/ready: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(INSTALL) -e '.[dev,torch,mlir]'
+	touch $@
+
+# What the zoo's exporters and the peers need. OpenVINO's only other dependency is its telemetry.
+$(VENV)/zoo: $(VENV)/ready
+	$(INSTALL) huggingface_hub transformers onnxscript
+	$(BIN)/pip install -q --no-deps openvino
+	touch $@
+
+demo: .venv-demo/ready
+	.venv-demo/bin/python examples/demo.py
+
+lint: $(VENV)/ready
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: lint
+	$(BIN)/pytest -q -n auto
+
+bench: $(VENV)/zoo
+	$(BIN)/python -m benchmarks $(ONLY)
+
+wheel-test: $(VENV)/ready
+	$(BIN)/pytest -q suites/test_install.py
