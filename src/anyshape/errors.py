@@ -21,5 +21,9 @@ class ShapeError(InvalidInput):
     """The shapes of a call's arguments break one of the model's requirements."""
 
 
+class OutOfMemory(AnyshapeError, MemoryError):
+    """A call needs more memory than there is. The model can still be used."""
+
+
 class InternalError(AnyshapeError):
     """A fault in anyshape itself."""

@@ -1,8 +1,28 @@
-"""What the compiler knows about a CPU."""
+"""What the compiler knows about a CPU, and the names that `target=` gives them."""
 
 from __future__ import annotations
 
+import re
+from collections.abc import Callable
 from dataclasses import dataclass
+
+from anyshape.artifact import this_platform
+from anyshape.errors import Unsupported
+
+_V2 = frozenset({"sse3", "ssse3", "sse4.1", "sse4.2", "popcnt"})
+_V3 = _V2 | {"avx", "avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt", "movbe"}
+_V4 = _V3 | {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"}
+
+LEVELS: dict[str, tuple[str, frozenset[str], tuple[str, ...]]] = {
+    "x86-64": ("x86_64", frozenset(), ()),
+    "x86-64-v2": ("x86_64", _V2, ()),
+    "x86-64-v3": ("x86_64", _V3, ("avxvnni",)),
+    "x86-64-v4": ("x86_64", _V4, ("avx512vnni",)),
+    "aarch64": ("aarch64", frozenset(), ("dotprod",)),
+}
+"""Each level's architecture, its features, and the extensions that a target can add with `+`."""
+
+SYSTEMS = ("linux", "macos", "windows")
 
 
 @dataclass(frozen=True)
@@ -12,6 +32,7 @@ class Machine:
     name: str
     architecture: str
     features: frozenset[str]
+    system: str = "linux"
 
     @property
     def lanes(self) -> int:
@@ -21,3 +42,32 @@ class Machine:
     @property
     def registers(self) -> int:
         return 32 if self.lanes == 16 or self.architecture == "aarch64" else 16
+
+    @property
+    def baseline(self) -> Machine:
+        """The least CPU of this architecture."""
+        return Machine(self.architecture, self.architecture, frozenset(), self.system)
+
+
+def named(target: str) -> Machine:
+    """The machine called LEVEL[-SYSTEM][+EXTENSION]. The system is this one unless it is given."""
+    spelt = target.strip().lower().replace("x86_64", "x86-64").replace("arm64", "aarch64")
+    match = re.fullmatch(rf"(.*?)(?:-({'|'.join(SYSTEMS)}))?((?:\+\w+)*)", spelt)
+    if match and match[1] in LEVELS:
+        architecture, features, optional = LEVELS[match[1]]
+        added = match[3].split("+")[1:]
+        if set(added) <= set(optional):
+            return Machine(spelt, architecture, features.union(added), match[2] or this_platform()[0])
+    known = ", ".join(level + "".join(f"[+{e}]" for e in optional) for level, (_, _, optional) in LEVELS.items())
+    raise Unsupported(
+        f"there is no target '{target}'; the known ones are: host, {known}.\n"
+        f"  To name a system, put one of {', '.join('-' + s for s in SYSTEMS)} after the level, as in aarch64-linux."
+    )
+
+
+def best(architecture: str, has: Callable[[str], bool]) -> Machine:
+    """The highest level, with every extension, that a CPU with these features can run."""
+    for level, (its_architecture, features, optional) in reversed(LEVELS.items()):
+        if its_architecture == architecture and all(map(has, features)):
+            return named("+".join([level, *filter(has, optional)]))
+    raise Unsupported(f"anyshape cannot compile for this machine's architecture, {architecture}")

@@ -69,7 +69,8 @@ int as_poll(as_context *context) {
 
 u64 as_draw(as_context *context, int seeded, u64 seed) {
     static u64 draws;
-    if (seeded) return seed;
+    u64 earlier = ((as_call *)context)->draws++;
+    if (seeded) return seed + earlier;
     /* The clock tells forked processes apart, and the count tells apart draws within one of its ticks. */
     u64 x = (u64)as_os_nanoseconds() + (u64)context + __atomic_add_fetch(&draws, 0x9e3779b97f4a7c15, __ATOMIC_RELAXED);
     x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9;

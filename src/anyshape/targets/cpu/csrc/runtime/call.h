@@ -16,6 +16,7 @@ typedef struct as_call {
     struct as_allocation *held; /* the blocks that this call has references to */
     as_block *scratch;
     int uses_pool;
+    u64 draws;
 
     as_profile *profile; /* one for each launch, while profiling */
     i64 last_tick;
@@ -45,7 +46,8 @@ void as_block_own(as_block *);
 void as_block_disown(as_block *);
 /* Forgets whatever was appended after `bytes`. */
 void as_block_truncate(as_block *, i64 bytes);
-/* A new reference to a block with the first `bytes` of this one, and not much more room. Null if memory runs out. */
+/* A new reference to a block with the first `bytes` of this one, and not much room besides what as_append
+ * left. Null if memory runs out. */
 as_block *as_block_snug(as_context *, as_block *, i64 bytes);
 void as_memory_leave(as_call *);
 /* Returns the memory that is kept for later calls to the system, and gives its size. */

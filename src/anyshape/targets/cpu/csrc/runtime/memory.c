@@ -23,7 +23,8 @@ typedef struct as_allocation {
     as_block block;
     i64 capacity, used;
     i64 references; /* the current call's; the block is in its list while there are any */
-    i64 owners;
+    int owners;
+    int appended; /* its spare room is wanted */
     struct as_allocation *next, **link;
 } allocation;
 
@@ -179,6 +180,7 @@ static as_block *obtain(as_context *context, i64 bytes, i64 most) {
         return NULL;
     }
     a->used = bytes;
+    a->appended = 0;
     as_retain(context, &a->block);
     return &a->block;
 }
@@ -190,17 +192,20 @@ as_block *as_append(as_context *context, as_block *owner, const void *data, i64 
     if (a && data == owner->data && kept == a->used && total >= kept && total <= a->capacity) {
         as_retain(context, owner);
     } else {
-        i64 room = total < 0 || total > MAX_BYTES / 4 ? total : 2 * total;
-        if (!(a = (allocation *)obtain(context, room, room == total ? room : 2 * room))) return NULL;
+        /* A caller who passes the cache in afresh each time has no use for spare room. */
+        i64 room = owner && total > 0 && total < MAX_BYTES / 4 ? 2 * total : total;
+        if (!(a = (allocation *)obtain(context, room, 2 * as_min(room, MAX_BYTES / 4)))) return NULL;
         if (kept) memcpy(a->block.data, data, kept);
     }
     a->used = total;
+    a->appended = 1;
     return &a->block;
 }
 
 as_block *as_block_snug(as_context *context, as_block *block, i64 bytes) {
+    allocation *a = (allocation *)block;
     i64 most = 2 * bytes + CACHED_FROM;
-    if (((allocation *)block)->capacity <= most) {
+    if (a->capacity <= most || (a->appended && a->used == bytes)) {
         as_retain(context, block);
         return block;
     }

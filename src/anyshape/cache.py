@@ -1,0 +1,117 @@
+"""Files that are kept between runs under the hash of what they were made from, up to a total size."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import functools
+import hashlib
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+
+_GRACE_SECONDS = 120
+"""Another process may be about to open a file that it has just looked up, so one this recent is never evicted."""
+
+_MEGABYTE = 1 << 20
+
+
+def digest(*parts: str | bytes) -> str:
+    hashed = hashlib.sha256()
+    for part in parts:
+        data = part.encode(errors="surrogatepass") if isinstance(part, str) else part
+        hashed.update(b"%d:" % len(data))
+        hashed.update(data)
+    return hashed.hexdigest()[:40]
+
+
+def root() -> Path:
+    """ANYSHAPE_CACHE or the user's cache folder; a private temporary one if that cannot be written."""
+    return _usable(os.environ.get("ANYSHAPE_CACHE") or platformdirs.user_cache_dir("anyshape"))
+
+
+@functools.cache
+def _usable(preferred: str) -> Path:
+    with contextlib.suppress(OSError):
+        os.makedirs(preferred, exist_ok=True)
+        tempfile.TemporaryFile(dir=preferred).close()
+        return Path(preferred).absolute()
+    with contextlib.suppress(OSError, AttributeError):
+        spare = Path(tempfile.gettempdir(), f"anyshape-cache-{os.getuid()}")
+        spare.mkdir(mode=0o700, exist_ok=True)
+        # It will hold code that we run, so nobody else may have made it.
+        if (status := spare.lstat()).st_uid == os.getuid() and not status.st_mode & 0o077:
+            return spare
+    private = tempfile.mkdtemp(prefix="anyshape-cache-")
+    atexit.register(shutil.rmtree, private, ignore_errors=True)
+    return Path(private)
+
+
+@dataclass(frozen=True)
+class Cache:
+    """One folder of the cache. The environment variable ANYSHAPE_<NAME>_CACHE_MB overrides its limit."""
+
+    name: str
+    default_megabytes: int
+
+    @property
+    def folder(self) -> Path:
+        return root() / self.name
+
+    @property
+    def limit(self) -> int:
+        setting = os.environ.get(f"ANYSHAPE_{self.name.upper()}_CACHE_MB", "")
+        return (int(setting) if setting.isdecimal() else self.default_megabytes) * _MEGABYTE
+
+    def find(self, key: str) -> Path | None:
+        path = self.folder / key
+        try:
+            os.utime(path)
+            return path if path.stat().st_size else None
+        except OSError:
+            return None
+
+    def get(self, key: str, produce: Callable[[Path], object]) -> Path:
+        """The file for this key. If there is none, `produce` writes it, in a folder where it may leave other files."""
+        if found := self.find(key):
+            return found
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix="partial-", dir=self.folder) as scratch:
+            made = Path(scratch, key)
+            produce(made)
+            size = made.stat().st_size
+            made.replace(self.folder / key)
+        # Listing the folder costs more than making a small file, so it is done about once for each 1% of the limit.
+        if int(digest(key), 16) % (self.limit // 100 + 1) < size:
+            self.evict()
+        return self.folder / key
+
+    def entries(self) -> Iterator[tuple[Path, os.stat_result]]:
+        for path in self.folder.glob("*"):
+            with contextlib.suppress(OSError):
+                yield path, path.stat()
+
+    def evict(self) -> None:
+        """Removes the files least recently used beyond the limit, and what killed processes left."""
+        total, limit, now = 0, self.limit, time.time()
+        for path, status in sorted(self.entries(), key=lambda entry: -entry[1].st_mtime):
+            total += status.st_size
+            if path.name.startswith("partial-"):
+                if now - status.st_mtime > 24 * 3600:
+                    shutil.rmtree(path, ignore_errors=True)
+            elif total > limit and now - status.st_mtime > _GRACE_SECONDS:
+                with contextlib.suppress(OSError):
+                    path.unlink()
+
+    def clear(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+
+CODE = Cache("code", 512)
+MODELS = Cache("models", 8192)

@@ -1,0 +1,85 @@
+"""Telling which front end reads a source, and importing that one alone."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from anyshape import builder as b
+from anyshape.artifact import MAGIC
+from anyshape.errors import InvalidModel, Unsupported
+from anyshape.files import impostor, open_to_read
+from anyshape.ir import Graph
+
+_BY_SUFFIX = {".onnx": "onnx", ".onnxtxt": "onnx", ".pt2": "torch", ".pte": "executorch", ".mlir": "mlir"}
+_BY_CLASS = {("onnx", "ModelProto"): "onnx", ("torch.export", "ExportedProgram"): "torch"}
+_ACCEPTED = f"the path of a file ({', '.join(_BY_SUFFIX)}), an onnx.ModelProto, or a torch.export.ExportedProgram"
+
+
+def read_source(source: Any, options: b.ImportOptions) -> Graph:
+    if isinstance(source, Graph):
+        return source
+    if isinstance(source, str | os.PathLike):
+        source = Path(source)
+    name = _of_file(source) if isinstance(source, Path) else _of_object(source)
+    if name == "onnx" and options.method not in (None, "main", "forward"):
+        raise b.unknown_name("method", str(options.method), ["main"])
+    return importlib.import_module(f"anyshape.frontends.{name}").load(source, options)
+
+
+def companions(path: Path) -> list[str]:
+    """The files that a source names, relative to its folder."""
+    if _of_file(path) != "onnx":
+        return []
+    from anyshape.frontends.onnx.files import read_model
+
+    def locations(message: Any) -> Iterator[str]:
+        for field, value in message.ListFields():
+            if field.name == "external_data":
+                yield from (entry.value for entry in value if entry.key == "location")
+            elif field.message_type is not None:
+                for inner in [value] if hasattr(value, "ListFields") else value:
+                    yield from locations(inner)
+
+    return sorted(set(locations(read_model(path)[0])))
+
+
+def _of_object(source: Any) -> str:
+    if isinstance(source, bytes):
+        return "onnx"
+    for (module, class_name), front_end in _BY_CLASS.items():
+        if isinstance(source, getattr(sys.modules.get(module), class_name, ())):
+            return front_end
+    if isinstance(source, getattr(sys.modules.get("torch.nn"), "Module", ())):
+        raise InvalidModel(
+            "a torch.nn.Module must be exported first: compile torch.export.export(module, example_inputs)"
+        )
+    raise InvalidModel(f"cannot compile a {type(source).__name__}; a source is {_ACCEPTED}")
+
+
+def _of_file(path: Path) -> str:
+    """By its suffix, or failing that by its first bytes."""
+    with open_to_read(path) as file:
+        start = file.read(512)
+    if cause := impostor(start):
+        raise InvalidModel(f"{path} {cause}")
+    if start.startswith(MAGIC):
+        raise InvalidModel(f"{path} is a compiled artifact, not a source; load it with anyshape.load")
+    if path.suffix.lower() in _BY_SUFFIX:
+        return _BY_SUFFIX[path.suffix.lower()]
+    if start[4:6] == b"ET":
+        return "executorch"
+    if start.startswith(b"\x08"):  # The tag of ModelProto's first field.
+        return "onnx"
+    if start.startswith(b"ML\xefR"):
+        return "mlir"
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            if any(name.endswith("archive_format") for name in archive.namelist()):
+                return "torch"
+    raise Unsupported(f"{path} is not in a format that anyshape reads; a source is {_ACCEPTED}")

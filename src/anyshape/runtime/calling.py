@@ -1,0 +1,79 @@
+"""What a model and a session have in common: the ways to call them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from anyshape.artifact import Artifact
+from anyshape.errors import InternalError, InvalidInput
+from anyshape.runtime.arguments import PLAIN, STATE, Slot, as_input, in_order
+from anyshape.runtime.program import Program
+
+Arrays = tuple[NDArray[Any], ...]
+
+
+class LaunchProfile(NamedTuple):
+    """What one kernel did during one call. `origins` names the source nodes that it covers."""
+
+    name: str
+    origins: tuple[str, ...]
+    seconds: float
+    runs: int
+    flops: int
+    bytes: int
+
+
+class Caller:
+    _program: Program
+    _session: int | None = None
+
+    def __init__(self, artifact: Artifact, *, in_session: bool) -> None:
+        roles = (PLAIN,) if in_session else (PLAIN, STATE)
+        inputs, outputs = artifact.manifest["inputs"], artifact.manifest["outputs"]
+        self._artifact = artifact
+        self._slots = [Slot.of(port) for port in inputs if port["role"] in roles]
+        self._supplied = {port["name"] for port in inputs if in_session and port["role"] != PLAIN}
+        self.input_names = tuple(slot.name for slot in self._slots)
+        self.output_names: tuple[str, ...] = tuple(port["name"] for port in outputs if port["role"] in roles)
+
+    def __call__(self, /, *inputs: Any, **named: Any) -> Arrays:
+        """The outputs, in order. Inputs are given by position, by name, or both."""
+        return self._run(self._in_order(inputs, named) if named else inputs, None)
+
+    def run(self, inputs: Mapping[str, Any]) -> dict[str, NDArray[Any]]:
+        """The outputs by name."""
+        if type(inputs) is not dict and not isinstance(inputs, Mapping):
+            raise InvalidInput(f"run takes a mapping from input names to arrays, not a {type(inputs).__name__}")
+        return dict(zip(self.output_names, self._run(self._in_order((), inputs), None), strict=True))
+
+    def profile(self, /, *inputs: Any, **named: Any) -> list[LaunchProfile]:
+        """Makes one call, and gives the time and the work of each kernel that ran."""
+        launches = self._artifact.json(self._program.variant["launches"], "list of kernels")
+        totals = np.zeros((len(launches) + 1, 4), np.int64)
+        self._run(self._in_order(inputs, named), totals.ctypes.data)
+        return [
+            LaunchProfile(launch["name"], tuple(launch["origins"]), nanoseconds / 1e9, runs, flops, moved)
+            for launch, (nanoseconds, runs, flops, moved) in zip(launches, totals.tolist(), strict=False)
+            if runs
+        ]
+
+    def _in_order(self, inputs: tuple[Any, ...], named: Mapping[str, Any]) -> tuple[Any, ...]:
+        rest = self.input_names[len(inputs) :]
+        if len(named) == len(rest) and all(map(named.__contains__, rest)):
+            return inputs + tuple(map(named.__getitem__, rest))
+        return in_order(self.input_names, inputs, named, self._supplied)
+
+    def _run(self, inputs: tuple[Any, ...], profile: int | None) -> Arrays:
+        program = self._program
+        outputs = program.call(program.handle, self._session, inputs, profile)
+        if outputs is None:
+            if len(inputs) != len(self._slots) or (len(inputs) == 1 and isinstance(inputs[0], Mapping)):
+                in_order(self.input_names, inputs, {}, self._supplied)
+            outputs = program.call(program.handle, self._session, tuple(map(as_input, inputs, self._slots)), profile)
+            if outputs is None:
+                raise InternalError("compiled code refused the arrays that were prepared for it")
+        return outputs

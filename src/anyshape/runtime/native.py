@@ -1,0 +1,102 @@
+"""Loading an artifact's native libraries, and the functions of the C runtime."""
+
+from __future__ import annotations
+
+import _ctypes
+import contextlib
+import ctypes
+import functools
+import itertools
+import os
+from ctypes import c_char_p, c_int, c_int64, c_void_p, py_object
+from typing import Any
+
+import numpy as np
+
+from anyshape.errors import AnyshapeError, InvalidInput, OutOfMemory, ShapeError
+
+_PYTHON_FUNCTIONS = (
+    *("PyTuple_Size", "PyTuple_GetItem", "PyTuple_New", "PyTuple_SetItem", "Py_IncRef", "Py_DecRef"),
+    *("PyEval_SaveThread", "PyEval_RestoreThread", "PyErr_CheckSignals", "PyErr_Format"),
+    *("PyCapsule_New", "PyCapsule_GetPointer"),
+)
+_NUMPY_FUNCTIONS = {"PyArray_NewFromDescr": 94, "PyArray_SetBaseObject": 282}
+"""Their places in NumPy's table of functions, which its ABI fixes."""
+
+_loads = itertools.count(1)
+
+
+class Handle(ctypes.Structure):
+    """The `handle` of `python.c`."""
+
+    _fields_ = (("program", c_void_p), ("weights", c_void_p), ("threads", c_int), ("dtypes", c_void_p))
+
+
+def open_library(code: bytes | memoryview) -> ctypes.PyDLL:
+    """Loads a shared library from memory."""
+    with contextlib.suppress(AttributeError, OSError), open(os.memfd_create("anyshape"), "wb") as file:
+        file.write(code)
+        file.flush()
+        # The loader takes a path that it has seen before for the same library, and descriptors are reused. So each
+        # load spells the path differently, with its serial number in binary.
+        detour = f"{next(_loads):b}".replace("0", "/").replace("1", "./")
+        return ctypes.PyDLL(f"/proc/self/fd/{detour}{file.fileno()}")
+    import tempfile
+
+    try:
+        with tempfile.TemporaryDirectory(prefix="anyshape-", ignore_cleanup_errors=True) as folder:
+            with open(path := os.path.join(folder, "model.dll" if os.name == "nt" else "model.so"), "wb") as file:
+                file.write(code)
+            return ctypes.PyDLL(path)
+    except OSError as error:
+        raise AnyshapeError(f"cannot load compiled code: {error}") from None
+
+
+def close_library(library: ctypes.PyDLL) -> None:
+    getattr(_ctypes, "FreeLibrary" if os.name == "nt" else "dlclose")(library._handle)
+
+
+class Runtime:
+    """The thread pool, the block cache and the call path that all models share. It is never unloaded."""
+
+    def __init__(self, code: bytes) -> None:
+        self._library = open_library(code)
+        self.call = self._function("as_python_call", py_object, c_void_p, c_void_p, py_object, c_void_p)
+        self.default_threads = self._function("as_default_threads", c_int)
+        self.trim = self._function("as_memory_trim", c_int64)
+        self.session_create = self._function("as_session_create", c_void_p, c_void_p)
+        self.session_destroy = self._function("as_session_destroy", None, c_void_p)
+        self.session_reset = self._function("as_session_reset", None, c_void_p, c_int)
+        self.session_write = self._function("as_session_write", c_int, c_void_p, c_int, c_void_p, c_void_p)
+        self.session_read = self._function("as_session_read", c_void_p, c_void_p, c_void_p, c_int, c_void_p)
+        self._cpu_has = self._function("as_cpu_has", c_int, c_char_p)
+        self._bind_python()
+
+    def _function(self, name: str, result: Any, *arguments: Any) -> Any:
+        function = self._library[name]
+        function.restype, function.argtypes = result, arguments
+        return function
+
+    def _bind_python(self) -> None:
+        """Fills in the `python_api` of `python.c`."""
+        open_capsule = ctypes.PYFUNCTYPE(ctypes.POINTER(c_void_p), py_object, c_char_p)
+        numpy_table = open_capsule(("PyCapsule_GetPointer", ctypes.pythonapi))(
+            np._core._multiarray_umath._ARRAY_API,  # type: ignore[attr-defined]
+            None,
+        )
+        words = [
+            object.__basicsize__,
+            *map(id, (np.ndarray, None, None, ShapeError, InvalidInput, OutOfMemory)),
+            *(ctypes.cast(ctypes.pythonapi[name], c_void_p).value for name in _PYTHON_FUNCTIONS),
+            *(numpy_table[index] for index in _NUMPY_FUNCTIONS.values()),
+        ]
+        self._function("as_python_bind", None, c_void_p)((c_void_p * len(words))(*words))
+
+    def cpu_has(self, feature: str) -> bool:
+        return bool(self._cpu_has(feature.encode()))
+
+
+@functools.cache
+def runtime(code: bytes) -> Runtime:
+    """The loaded form of an artifact's runtime library. Artifacts from one release hold the same one."""
+    return Runtime(code)

@@ -1,0 +1,74 @@
+"""An artifact made ready to run: its best code for this CPU loaded, and its weights in reach."""
+
+from __future__ import annotations
+
+import ctypes
+import operator
+import weakref
+from typing import Any
+
+import numpy as np
+
+from anyshape.artifact import Artifact, this_platform
+from anyshape.errors import InvalidInput, Unsupported
+from anyshape.runtime import native
+from anyshape.runtime.arguments import Slot
+
+PROGRAM_SYMBOL = "as_the_program"
+
+
+class Program:
+    """It stays loaded for as long as a model or a session refers to it. Results do not refer to it."""
+
+    def __init__(self, artifact: Artifact, threads: int | None) -> None:
+        manifest = artifact.manifest
+        self.artifact = artifact
+        self.inputs = list(map(Slot.of, manifest["inputs"]))
+        self.outputs = list(map(Slot.of, manifest["outputs"]))
+        self.runtime = _runtime(artifact)
+        self.call = self.runtime.call
+        self.variant = _best_variant(artifact, self.runtime)
+        self.threads = self.runtime.default_threads() if threads is None else threads
+        library = native.open_library(artifact.checked(self.variant["library"], "code"))
+        # At exit a daemon thread may still be in a call.
+        weakref.finalize(self, _unload, library, self.runtime).atexit = False
+        self._weights = np.frombuffer(artifact.view(self.variant["weights"]), np.uint8)
+        slots = self.inputs + self.outputs
+        self._dtypes = (ctypes.c_void_p * len(slots))(*(id(slot.dtype.numpy) for slot in slots))
+        self.description = ctypes.addressof(ctypes.c_char.in_dll(library, PROGRAM_SYMBOL))
+        weights = self._weights.__array_interface__["data"][0]
+        self._handle = native.Handle(self.description, weights, self.threads, ctypes.addressof(self._dtypes))
+        self.handle = ctypes.addressof(self._handle)
+
+
+def check_threads(threads: Any) -> int:
+    if not hasattr(threads, "__index__") or threads < 1:
+        raise InvalidInput(f"threads must be a positive integer, or None for every available core, not {threads!r}")
+    return min(operator.index(threads), 256)
+
+
+def _unload(library: ctypes.PyDLL, runtime: native.Runtime) -> None:
+    native.close_library(library)
+    runtime.trim()
+
+
+def _runtime(artifact: Artifact) -> native.Runtime:
+    system, architecture = this_platform()
+    manifest = artifact.manifest
+    if (manifest["system"], manifest["architecture"]) != (system, architecture):
+        raise Unsupported(
+            f"{artifact.name} is compiled for {manifest['architecture']} {manifest['system']}, "
+            f"but this machine is {architecture} {system}. Compile it again for this target."
+        )
+    return native.runtime(bytes(artifact.checked(manifest["runtime"], "runtime code")))
+
+
+def _best_variant(artifact: Artifact, runtime: native.Runtime) -> dict[str, Any]:
+    for variant in artifact.manifest["variants"]:
+        if not (missing := [feature for feature in variant["features"] if not runtime.cpu_has(feature)]):
+            return variant
+    raise Unsupported(
+        f"{artifact.name} is compiled for {variant['target']}, but this CPU lacks {', '.join(missing)}.\n"
+        "  Compile it again on this machine, or for a lower level: a list such as --target x86-64-v2,x86-64-v3 "
+        "gives one file that picks the best."
+    )

@@ -1,0 +1,148 @@
+"""Running the C compiler and the linker: those of the ziglang wheel, or the compiler that ANYSHAPE_CC names."""
+
+from __future__ import annotations
+
+import functools
+import importlib.util
+import os
+import shlex
+import shutil
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+
+from anyshape import cache
+from anyshape.errors import AnyshapeError, InternalError, Unsupported
+from anyshape.targets.cpu.machine import Machine
+
+CSRC = Path(__file__).parent / "csrc"
+SEMANTIC_FLAGS = ("-O2", "-fwrapv", "-fno-strict-aliasing", "-fno-math-errno", "-ffp-contract=on")
+_OBJECT_FLAGS = ("-g0", "-ffunction-sections", "-fdata-sections", "-fno-stack-protector")
+_SYSTEM_LIBRARIES = ("libm.so.6", "libpthread.so.0", "libc.so.6")
+_SHOWN_CHARACTERS = 3000
+
+
+def cpu_flags(machine: Machine) -> list[str]:
+    if machine.architecture == "aarch64":
+        return ["-march=armv8.2-a+dotprod" if "dotprod" in machine.features else "-march=armv8-a"]
+    wide = ["-mprefer-vector-width=512"] if machine.lanes == 16 else []
+    return ["-march=x86-64", *(f"-m{feature}" for feature in sorted(machine.features)), *wide]
+
+
+def _run(command: Sequence[str | Path], environment: dict[str, str] | None = None) -> None:
+    arguments = list(map(str, command))
+    try:
+        done = subprocess.run(arguments, capture_output=True, stdin=subprocess.DEVNULL, env=environment, check=False)
+    except OSError as error:
+        raise AnyshapeError(f"cannot run the C compiler {arguments[0]}: {error.strerror}") from None
+    if done.returncode == 0:
+        return
+    output = (done.stderr + done.stdout).decode(errors="replace")
+    if "No space left" in output or "NoSpaceLeft" in output:
+        raise AnyshapeError(f"the disk that holds {cache.root()} is full; set ANYSHAPE_CACHE to another folder")
+    if done.returncode == -9:
+        raise AnyshapeError("the C compiler was killed, most likely because memory ran out")
+    raise InternalError(f"the C compiler failed: {shlex.join(arguments)}\n{output[:_SHOWN_CHARACTERS]}")
+
+
+class Toolchain:
+    """A compiler with gcc's command line. It is trusted to produce code for the machine that it is given."""
+
+    def __init__(self, command: Sequence[str], machine: Machine) -> None:
+        self.command, self.machine = list(command), machine
+        self.flags = [*SEMANTIC_FLAGS, *_OBJECT_FLAGS, *(["-fPIC"] if machine.system != "windows" else [])]
+        program = shutil.which(self.command[0])
+        if program is None:
+            raise AnyshapeError(f"ANYSHAPE_CC names the compiler '{self.command[0]}', which is not installed")
+        self.identity = cache.digest(*self._version(Path(program)), *self.flags, *cpu_flags(machine), self.triple)
+        """A hash of everything but the sources that decides what comes out."""
+
+    def _version(self, program: Path) -> list[str]:
+        return [*self.command, str(program.resolve()), str(program.stat().st_mtime_ns)]
+
+    @property
+    def triple(self) -> str:
+        abi = "" if self.machine.system == "macos" else "-gnu"
+        return f"{self.machine.architecture}-{self.machine.system}{abi}"
+
+    def compile(self, source: Path, output: Path, *flags: str, hosted: bool = False) -> None:
+        """`hosted` source includes libc's headers, and is compiled for the baseline of the architecture."""
+        _run([*self.command, *self.flags, *cpu_flags(self.machine), *flags, "-I", CSRC, "-c", source, "-o", output])
+
+    def link(self, objects: Sequence[Path], output: Path, *, resident: bool = False) -> None:
+        """A shared library. A `resident` one is never unloaded, as threads run in it."""
+        _run([*self.command, "-shared", *self._linker_flags(resident), *objects, "-o", output, "-lm", "-pthread"])
+
+    def archive(self, objects: Sequence[Path], output: Path) -> None:
+        _run([*_zig_if_installed(), "ar", "rcs", output, *objects])
+
+    def _linker_flags(self, resident: bool) -> list[str]:
+        if self.machine.system != "linux":
+            return []
+        return ["-Wl,--gc-sections", "-Wl,-Bsymbolic", *(["-Wl,-z,nodelete"] if resident else [])]
+
+
+class Zig(Toolchain):
+    """clang and lld, called directly where that is possible: the `zig cc` driver takes far longer than they do."""
+
+    def _version(self, program: Path) -> list[str]:
+        return ["zig", str(program.stat().st_size)]
+
+    def _driver(self, scratch: Path, *arguments: str | Path) -> None:
+        """`zig cc`, which knows each system's headers and libraries."""
+        folders = dict.fromkeys(["ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR"], str(scratch / "zig"))
+        triple = self.triple + (".2.17" if self.machine.system == "linux" else "")
+        _run([*self.command, "cc", "-target", triple, "-mcpu=baseline", *arguments], {**os.environ, **folders})
+
+    def compile(self, source: Path, output: Path, *flags: str, hosted: bool = False) -> None:
+        common: list[str | Path] = [*self.flags, *flags, "-I", CSRC, "-c", source, "-o", output]
+        if hosted:
+            self._driver(output.parent, *common)
+        else:
+            _run([*self.command, "clang", f"--target={self.triple}", "-nostdinc", *cpu_flags(self.machine), *common])
+
+    def link(self, objects: Sequence[Path], output: Path, *, resident: bool = False) -> None:
+        if self.machine.system != "linux":
+            self._driver(output.parent, "-shared", "-O2", *objects, "-o", output)
+            return
+        flags = [
+            "--gc-sections",
+            "-Bsymbolic",
+            "--discard-all",
+            "--eh-frame-hdr",
+            *(["-znodelete"] if resident else []),
+        ]
+        self._lld(*flags, *objects, *map(self._stand_in, _SYSTEM_LIBRARIES), "-o", output)
+
+    def _lld(self, *arguments: str | Path) -> None:
+        _run([*self.command, "ld.lld", "-shared", "--threads=1", "-znoexecstack", *arguments])
+
+    def _stand_in(self, soname: str) -> Path:
+        """An empty library with a system library's name. Linking to it records the need, and no version."""
+
+        def produce(output: Path) -> None:
+            (empty := output.with_name("empty.c")).touch()
+            self.compile(empty, empty.with_suffix(".o"))
+            self._lld("-soname", soname, empty.with_suffix(".o"), "-o", output)
+
+        return cache.CODE.get(f"{self.triple}-{soname}", produce)
+
+
+def _zig_if_installed() -> list[str]:
+    spec = importlib.util.find_spec("ziglang")
+    folders = spec.submodule_search_locations if spec else None
+    program = shutil.which("zig", path=os.pathsep.join(folders)) if folders else None
+    return [program] if program else []
+
+
+def toolchain_for(machine: Machine) -> Toolchain:
+    return _toolchain(machine, os.environ.get("ANYSHAPE_CC", "").strip())
+
+
+@functools.cache
+def _toolchain(machine: Machine, override: str) -> Toolchain:
+    if override:
+        return Toolchain(shlex.split(override), machine)
+    if zig := _zig_if_installed():
+        return Zig(zig, machine)
+    raise Unsupported("compiling needs a C compiler: install the package ziglang, or set ANYSHAPE_CC")
