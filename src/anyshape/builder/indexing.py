@@ -8,6 +8,7 @@ from anyshape import dims, prims
 from anyshape.builder.arithmetic import cast, iota, where
 from anyshape.builder.core import current, emit, normal_axes, normal_axis, prove, reject, require
 from anyshape.builder.folding import dims_of
+from anyshape.builder.index_ranges import range_of
 from anyshape.builder.reductions import reduce
 from anyshape.builder.scalars import inputs_behind, read_symbols
 from anyshape.builder.shaping import broadcast, broadcast_to, moveaxis, reshape
@@ -16,74 +17,28 @@ from anyshape.dims import Dim
 from anyshape.dtypes import I64
 from anyshape.ir import Value
 
-_DEPTH = 12
-
-
-def _exact_range(x: Value, depth: int = _DEPTH) -> tuple[Dim, Dim] | None:
-    """The least and greatest element of an integer tensor that is not empty, where shapes alone decide them."""
-    prim = x.prim
-    if isinstance(prim, prims.Iota):
-        return dims.ZERO, prim.count - 1
-    if isinstance(prim, prims.Constant) and prim.data.array.size:
-        return dims.dim(int(prim.data.array.min())), dims.dim(int(prim.data.array.max()))
-    if isinstance(prim, prims.FromDims) and prim.dims:
-        return dims.minimum(*prim.dims), dims.maximum(*prim.dims)
-    ranges = (
-        [_exact_range(v, depth - 1) if depth and v.dtype.is_integer else None for v in x.operands]
-        if _keeps_range(x)
-        else [None]
-    )
-    known = [r for r in ranges if r is not None]
-    if len(known) < len(ranges):
-        return None
-    if not isinstance(prim, prims.Map):
-        return known[0]
-    (a, b), (c, d) = known
-    if a is b or c is d:
-        rule = prims.FUNCTIONS[prim.function].on_dims
-        assert rule is not None
-        return dims.minimum(rule(a, c), rule(b, d)), dims.maximum(rule(a, c), rule(b, d))
-    return None
-
-
-def _keeps_range(x: Value) -> bool:
-    if isinstance(x.prim, prims.Map):
-        return x.prim.function in ("add", "sub", "mul", "min", "max") and x.dtype is I64
-    if isinstance(x.prim, prims.Cast):
-        return x.dtype.holds(x.operands[0].dtype)
-    return isinstance(x.prim, prims.Broadcast | prims.Reshape | prims.Transpose)
-
-
-def _table_behind(x: Value) -> tuple[Dim, Dim] | None:
-    """The range of the tensor that all of x's elements are taken from, such as a stored list of positions."""
-    while isinstance(x.prim, (*prims.VIEWS, prims.Gather)) or (isinstance(x.prim, prims.Cast) and _keeps_range(x)):
-        x = x.operands[0]
-    return _exact_range(x) if x.dtype.is_integer else None
-
 
 def checked_index(index: Value, extent: Dim, negative: bool = True) -> Value:
     """`index` as int64 in `[0, extent)`, guarded. Without `negative`, an index below 0 is an error too."""
     if not index.dtype.is_integer:
         raise reject(f"indexes by {index.dtype}")
     index = cast(index, I64)
-    exact = _exact_range(index)
+    known = range_of(index)
     reason = ("indexes an axis of ", extent, " rows")
     floor = -extent if negative else dims.ZERO
-    if exact is not None:
+    if known is not None and known.exact:
         empty = dims.any_of(dims.eq(n, 0) for n in index.shape)
-        for holds, end in ((exact[0] >= floor, exact[0]), (exact[1] < extent, exact[1])):
+        for holds, end in ((known.least >= floor, known.least), (known.most < extent, known.most)):
             require(empty | holds, *reason, " at ", end)
-        negative = negative and not prove(exact[0] >= 0)
-    elif (table := _table_behind(index)) is not None and prove((table[0] >= floor) & (table[1] < extent)):
-        negative = negative and not prove(table[0] >= 0)
-    elif not current().trusting:
+    elif not current().trusting and (known is None or not prove((known.least >= floor) & (known.most < extent))):
         ends = stack([reduce("min", index), reduce("max", index)], 0)
         sources = inputs_behind(index)
         meaning = "computed from input " + " and ".join(map(repr, sources)) if sources else "computed by the model"
         least, most = read_symbols(ends, ["least_index", "greatest_index"], meaning)
         for holds in (most < extent, least >= floor):
             require(holds, *reason, kind="value", essential=False)
-    return where(index < 0, index + extent, index) if negative else index
+    wraps = negative and (known is None or not prove(known.least >= 0))
+    return where(index < 0, index + extent, index) if wraps else index
 
 
 def _positions(x: Value, axes: tuple[int, ...], indices: Sequence[Value], checked: bool) -> list[Value]:

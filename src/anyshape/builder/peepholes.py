@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+
 from anyshape import prims
 from anyshape.builder.core import SIMPLIFIERS, emit, trusted
 from anyshape.builder.folding import splat_of
@@ -24,6 +26,10 @@ def _movement(prim: Primitive, x: Value, result: TensorType) -> Value | None:
                 if offset is prim.start and part.shape[axis] is prim.count:
                     return part
                 offset += part.shape[axis]
+        case prims.Slice(axis) if isinstance(inner, prims.Transpose) and x.operands[0].prim == prims.Concat(
+            inner.order[axis]
+        ):
+            return emit(inner, emit(dataclasses.replace(prim, axis=inner.order[axis]), x.operands[0]))
         case prims.Transpose(order) if list(order) == sorted(order):
             return x
         case prims.Transpose(order) if isinstance(inner, prims.Transpose):

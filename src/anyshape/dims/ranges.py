@@ -6,7 +6,7 @@ import functools
 import math
 from collections.abc import Mapping, Sequence
 
-from anyshape.dims.expr import Atom, Dim, Interval, Symbol, polynomial
+from anyshape.dims.expr import Atom, Dim, Interval, Symbol, dim, polynomial, product
 
 _EFFORT = 3
 _MAX_SIZE = 80
@@ -63,6 +63,7 @@ class Ranges:
             if effort and len(e.terms) > 1 and e.size <= _MAX_SIZE:
                 candidates += self._by_opening_an_atom(e, effort - 1)
                 candidates += self._by_relations(e)
+                candidates += self._by_shifting(e)
             self._memo[e, effort] = max(lo for lo, _ in candidates), min(hi for _, hi in candidates)
         return self._memo[e, effort]
 
@@ -94,6 +95,15 @@ class Ranges:
                 rest = self.of(e - p * k, 0)
                 found.append((rest[0] + lo, rest[1] + hi))
         return found
+
+    def _by_shifting(self, e: Dim) -> list[Interval]:
+        """Measure each atom from its least value. If all coefficients then have one sign, the constant is a bound."""
+        if all(len(monomial) == 1 for monomial, _ in e.terms):
+            return []
+        terms = (product(atom.dim + self._of_atom(atom)[0] for atom in m) * c for m, c in e.terms)
+        shifted = sum(terms, dim(e.const))
+        signs = {c > 0 for _, c in shifted.terms}
+        return [] if len(signs) > 1 else [(shifted.const, e.hi) if True in signs else (e.lo, shifted.const)]
 
     def _by_opening_an_atom(self, e: Dim, effort: int) -> list[Interval]:
         """Replace the largest atom that shares a symbol with the other terms by what it can be."""
