@@ -10,7 +10,6 @@ from typing import Any
 import torch
 from torch import fx
 from torch._ops import HigherOrderOperator, OpOverload
-from torch.fx.experimental.symbolic_shapes import optimization_hint
 
 from anyshape import builder as b
 from anyshape.dims import Dim
@@ -20,6 +19,7 @@ from anyshape.frontends import aten
 from anyshape.frontends.torch.control import HIGHER_ORDER
 from anyshape.frontends.torch.decomposition import has_rule, name_of
 from anyshape.frontends.torch.expressions import evaluate, scalar_function, text_of
+from anyshape.frontends.torch.layout import is_view, memory_order
 from anyshape.frontends.torch.tensors import dtype_of, to_array
 from anyshape.ir import Value
 
@@ -125,9 +125,9 @@ class Importer:
         """Operators that see memory. A rule takes it for row-major, and only the trace knows how it really lay."""
         traced = source.meta["val"]
         base = source
-        while name == "as_strided" and _is_view(base):
+        while name == "as_strided" and is_view(base):
             base = base.args[0]
-        order = _memory_order(base.meta["val"])
+        order = memory_order(base.meta["val"])
         if order is None:
             raise Unsupported(f"{b.current().origin} reads the memory around a tensor that is not dense")
         storage = b.transpose(self.values[base], order)
@@ -147,22 +147,3 @@ class Importer:
         return result
 
 
-def _is_view(node: fx.Node) -> bool:
-    if node.target is operator.getitem:
-        return _is_view(node.args[0])
-    if not isinstance(node.target, OpOverload) or not node.target.is_view:
-        return False
-    # Some operators, such as `reshape` and `contiguous`, give a view only when they can.
-    result = node.meta["val"][0] if isinstance(node.meta["val"], Sequence) else node.meta["val"]
-    return result.untyped_storage() is node.args[0].meta["val"].untyped_storage()
-
-
-def _memory_order(traced: torch.Tensor) -> list[int] | None:
-    """A tensor's axes, outermost first, if it fills its memory exactly."""
-    sizes, strides = ([optimization_hint(n) for n in part] for part in (traced.shape, traced.stride()))
-    order, expected = sorted(range(traced.ndim), key=lambda axis: -strides[axis]), 1
-    for axis in reversed(order):
-        if sizes[axis] > 1 and strides[axis] != expected:
-            return None
-        expected *= sizes[axis]
-    return None if optimization_hint(traced.storage_offset()) else order

@@ -19,6 +19,8 @@ from anyshape.frontends.torch.tensors import dtype_of
 from anyshape.ir import Value
 
 _SCALAR_TYPES = {torch.SymInt: I64, torch.SymFloat: F64, torch.SymBool: BOOL}
+SYMBOLIC = (torch.Tensor, *_SCALAR_TYPES)
+"""What an input can be. An argument of any other type was fixed when the model was traced."""
 
 
 @dataclass

@@ -18,11 +18,10 @@ from anyshape.frontends import aten
 from anyshape.frontends.torch.decomposition import decomposed
 from anyshape.frontends.torch.expressions import text_of
 from anyshape.frontends.torch.importer import Importer, constant, source_name
-from anyshape.frontends.torch.inputs import Inputs
+from anyshape.frontends.torch.inputs import SYMBOLIC, Inputs
 from anyshape.frontends.torch.tensors import to_array
 from anyshape.ir import Graph, Value
 
-_SYMBOLIC = (torch.Tensor, torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
 def import_program(original: ExportedProgram, options: b.ImportOptions) -> Graph:
@@ -32,7 +31,7 @@ def import_program(original: ExportedProgram, options: b.ImportOptions) -> Graph
     stored = {**program.state_dict, **program.constants}
     mutated = [spec.target for spec in signature.output_specs if spec.kind is not OutputKind.USER_OUTPUT]
     state = [spec.target for spec in signature.input_specs if spec.target is not None and spec.target in mutated]
-    given = {name: traced[name] for name in _user_inputs(program) if isinstance(traced[name], _SYMBOLIC)}
+    given = {name: traced[name] for name in _user_inputs(program) if isinstance(traced[name], SYMBOLIC)}
     environment = next((env for x in given.values() if (env := _environment(x)) is not None), None)
     variables = _variables(program)
     names = _dimension_names(environment, variables, traced)
@@ -121,7 +120,7 @@ def _variables(program: ExportedProgram) -> dict[str, str]:
     """The input that each variable of a guard, such as `L['batch']['ids'][0]`, stands for."""
     texts = [*program._guards_code]
     for node in program.graph.find_nodes(op="placeholder"):
-        environment = _environment(node.meta["val"]) if isinstance(node.meta.get("val"), _SYMBOLIC) else None
+        environment = _environment(node.meta["val"]) if isinstance(node.meta.get("val"), SYMBOLIC) else None
         texts += environment.source_name_to_debug_name if environment else ()
     inputs, variables = _user_inputs(program), {}
     for variable in {found for text in set(texts) for found in re.findall(r"L(?:\[[^\]]*\]|\.\w+\b(?!\())+", text)}:
