@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/pip install -q torch==2.13.0
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test lint bench wheel-test
+.PHONY: demo test lint bench wheel-test test-models
 
 .venv-demo/ready: pyproject.toml
 	$(PYTHON) -m venv .venv-demo
@@ -41,3 +41,6 @@ bench: $(VENV)/zoo
 
 wheel-test: $(VENV)/ready
 	$(BIN)/pytest -q suites/test_install.py
+
+test-models: $(VENV)/zoo
+	$(BIN)/pytest -q -s suites/test_models.py

@@ -5,6 +5,7 @@ import onnx
 import onnxruntime
 import pytest
 
+import anyshape
 from anyshape.errors import InvalidInput
 from anyshape.frontends.onnx import load
 from tests.cases.replay import assert_same, interpreted
@@ -38,7 +39,7 @@ def agrees(text, calls, opset=21, **tolerances):
     options.log_severity_level, options.intra_op_num_threads = 4, 1
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     peer = onnxruntime.InferenceSession(proto.SerializeToString(), options)
-    ours = [interpreted(load(proto))]
+    ours = [interpreted(load(proto)), anyshape.compile(proto)]
     for call in calls:
         inputs = [np.asarray(x) for x in (call if isinstance(call, tuple) else [call])]
         feeds = dict(zip([x.name for x in peer.get_inputs()], inputs, strict=True))

@@ -1,0 +1,70 @@
+"""Every model of the zoo, compiled once with default options, against ONNX Runtime at several shapes."""
+
+import numpy as np
+import onnxruntime
+import pytest
+
+import anyshape
+from benchmarks import zoo
+from benchmarks.workloads import audio_chunk, decoder_step, noise, sentence, tokens
+
+TEXTS = [(1, n) for n in (1, 2, 3, 7, 8, 15, 16, 17, 31, 33, 64, 127, 128, 255, 512)]
+TEXTS += [(2, 1), (2, 9), (3, 47), (5, 13), (8, 32), (17, 5), (1, 16)]
+PICTURES = [(1, n, n) for n in (1, 2, 7, 31, 32, 33, 63, 64, 97, 224, 225)]
+PICTURES += [(1, 1, 50), (1, 50, 1), (1, 63, 95), (1, 129, 47), (1, 35, 200), (2, 64, 64), (3, 33, 45), (5, 17, 9)]
+PICTURES += [(2, 1, 1), (4, 80, 56)]
+STEPS = [(1, 0), (5, 0), (1, 5), (3, 17), (64, 0), (1, 128)]
+
+
+def padded_tokens(batch, length):
+    """Each row after the first ends in more padding."""
+    feeds = tokens(batch, length)
+    feeds["attention_mask"] = (np.arange(length) < np.maximum(length - np.arange(batch), 1)[:, None]).astype(np.int64)
+    return feeds
+
+
+def images(*shapes):
+    return [{"x": noise(batch, 3, height, width)} for batch, height, width in shapes]
+
+
+def audio():
+    narrow = audio_chunk(2) | {"input": 0.1 * noise(2, 288), "state": 0.1 * noise(2, 2, 128), "sr": np.array(8000)}
+    return [audio_chunk(1), narrow, audio_chunk(3)]
+
+
+def files():
+    return [{"bytes": np.random.default_rng(n).integers(0, 256, (n, 2048), np.int32)} for n in (1, 2, 5)]
+
+
+CALLS = {
+    "minilm": lambda: [padded_tokens(*shape) for shape in TEXTS],
+    "minilm_int8": lambda: [padded_tokens(*shape) for shape in TEXTS[::3]],
+    "resnet50": lambda: [{"pixel_values": feeds["x"]} for feeds in images(*PICTURES)],
+    "whisper_encoder": lambda: [{"input_features": noise(batch, 80, 3000)} for batch in (1, 2)],
+    "distilgpt2": lambda: [decoder_step(6, 12, *step) for step in STEPS],
+    "smollm2": lambda: [decoder_step(30, 3, *step) for step in STEPS],
+    "silero": audio,
+    "silero_v5": audio,
+    "piper": lambda: [sentence(), sentence("a"), sentence("ðə end.")],
+    "ocr_det": lambda: images((1, 32, 32), (1, 63, 95), (2, 128, 64), (1, 3, 160), (1, 320, 448)),
+    "ocr_rec": lambda: images((1, 48, 320), (2, 48, 33), (1, 48, 5), (3, 48, 101)),
+    "ocr_cls": lambda: images((6, 48, 192), (1, 48, 37), (2, 65, 100)),
+    "magika": files,
+}
+# Dynamic quantisation turns a difference in the last bit into a whole step, and piper's vocoder amplifies rounding.
+TOLERANCES = {"minilm_int8": 0.1, "piper": 1e-3}
+
+
+@pytest.mark.parametrize("name", zoo.MODELS)
+def test_matches_onnxruntime(name):
+    model = anyshape.compile(zoo.path(name))
+    peer = onnxruntime.InferenceSession(zoo.path(name))
+    worst = 0.0
+    for feeds in CALLS[name]():
+        shapes = {key: x.shape for key, x in feeds.items()}
+        for ours, theirs in zip(model(**feeds), peer.run(None, feeds), strict=True):
+            assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape), shapes
+            error = np.linalg.norm(ours - theirs) / max(np.linalg.norm(theirs), np.finfo(np.float32).tiny)
+            assert error <= TOLERANCES.get(name, 1e-4), shapes
+            worst = max(worst, error)
+    print(f"{name}: relative L2 error at most {worst:.1e}")
