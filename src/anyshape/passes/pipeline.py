@@ -8,11 +8,13 @@ from anyshape.ir import Graph, verify_graph
 from anyshape.passes.attention import recognise_attention
 from anyshape.passes.quantized_products import quantize_products
 from anyshape.passes.rebuild import rebuild
+from anyshape.passes.reciprocals import use_reciprocals
 
 PASSES: list[Callable[[Graph], Graph]] = [
     rebuild,
     quantize_products,
     recognise_attention,
+    use_reciprocals,
 ]
 
 
