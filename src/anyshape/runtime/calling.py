@@ -19,6 +19,7 @@ Arrays = tuple[NDArray[Any], ...]
 class LaunchProfile(NamedTuple):
     """What one kernel did during one call. `origins` names the source nodes that it covers."""
 
+    number: int
     name: str
     origins: tuple[str, ...]
     seconds: float
@@ -53,11 +54,11 @@ class Caller:
     def profile(self, /, *inputs: Any, **named: Any) -> list[LaunchProfile]:
         """Makes one call, and gives the time and the work of each kernel that ran."""
         launches = self._artifact.json(self._program.variant["launches"], "list of kernels")
-        totals = np.zeros((len(launches) + 1, 4), np.int64)
+        totals = np.zeros((len(launches), 4), np.int64)
         self._run(self._in_order(inputs, named), totals.ctypes.data)
         return [
-            LaunchProfile(launch["name"], tuple(launch["origins"]), nanoseconds / 1e9, runs, flops, moved)
-            for launch, (nanoseconds, runs, flops, moved) in zip(launches, totals.tolist(), strict=False)
+            LaunchProfile(i, launch["name"], tuple(launch["origins"]), nanoseconds / 1e9, runs, flops, moved)
+            for i, (launch, (nanoseconds, runs, flops, moved)) in enumerate(zip(launches, totals.tolist(), strict=True))
             if runs
         ]
 

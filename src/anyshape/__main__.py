@@ -1,0 +1,5 @@
+"""`python -m anyshape`."""
+
+from anyshape.cli import main
+
+main()

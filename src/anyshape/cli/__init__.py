@@ -1,0 +1,25 @@
+"""The command line. Each module here that has a function `command` is the command of its name."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Sequence
+
+from anyshape.errors import AnyshapeError
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Exits with 0, with 1 after one message for an error of anyshape's, or with 2 for wrong usage."""
+    try:
+        from anyshape.cli.app import application
+    except ModuleNotFoundError as error:
+        sys.exit(f"anyshape: the command line needs the package {error.name}; anyshape.load works without it")
+    try:
+        application()(arguments, prog_name="anyshape")
+    except AnyshapeError as error:
+        print(f"{type(error).__name__}: {error}", file=sys.stderr)
+        sys.exit(1)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)

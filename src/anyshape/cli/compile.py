@@ -1,0 +1,76 @@
+"""`anyshape compile`."""
+
+from __future__ import annotations
+
+import enum
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import anyshape
+from anyshape.artifact.writing import write
+from anyshape.cli import options as o
+from anyshape.errors import InvalidModel
+
+
+class Emit(enum.StrEnum):
+    artifact = "artifact"
+    library = "library"
+    c = "c"
+    pte = "pte"
+
+
+_SUFFIXES = {Emit.artifact: ".anyshape", Emit.library: "-library", Emit.c: "-c", Emit.pte: ".pte"}
+
+
+def command(
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="A source file, or hf://owner/repo/file.")],
+    out: Annotated[
+        str | None, typer.Option("-o", "--output", metavar="OUT", help="By default, named after MODEL, in this folder.")
+    ] = None,
+    dim: o.Dims = None,
+    shape: o.Shapes = None,
+    state: o.State = None,
+    outputs: o.Outputs = None,
+    method: o.Method = None,
+    assume_valid: o.AssumeValid = False,
+    target: Annotated[
+        str, typer.Option(metavar="T", help="host, x86-64-v2, -v3, -v4, aarch64-linux, or a list of x86 levels.")
+    ] = "host",
+    emit: Annotated[
+        Emit, typer.Option(help="An artifact, a C library, C sources, or an ExecuTorch program.")
+    ] = Emit.artifact,
+    name: Annotated[
+        str | None, typer.Option("--name", metavar="NAME", help="For C: the model's name in files and symbols.")
+    ] = None,
+    max_extent: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="For pte: a bound on each extent that data decides.")
+    ] = None,
+    dump: Annotated[str | None, typer.Option(metavar="DIR", help="Write each form of the model here.")] = None,
+    quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Print nothing but errors.")] = False,
+) -> None:
+    """Compile a model once, for every valid shape."""
+    options = o.compile_options(dim, shape, state, outputs, method, assume_valid)
+    options |= {"target": target, "dump": dump, "progress": not quiet}
+    default = Path(model).stem + _SUFFIXES[emit]
+    folder = emit in (Emit.library, Emit.c)
+    out = default if out is None else os.path.join(out, default) if os.path.isdir(out) and not folder else out
+    if os.path.exists(out) and os.path.exists(model) and os.path.samefile(out, model):
+        raise InvalidModel(f"{model} would be overwritten by its own result; name another file with -o")
+    if not folder and not Path(out).parent.is_dir():
+        raise InvalidModel(f"cannot write {out} for {model}: there is no folder {Path(out).parent}")
+    if emit is Emit.pte:
+        anyshape.export_pte(model, out, max_extent=max_extent, **options)
+    elif folder:
+        anyshape.export_c(model, out, name=name, library=emit is Emit.library, **options)
+    else:
+        from anyshape.compiler import Compilation, Options
+
+        with Compilation(model, Options(**options)) as compilation:
+            write(compilation.artifact(), out)
+    if not quiet and os.path.isfile(out):
+        print(f"wrote {out} ({os.path.getsize(out) / 1e6:.2f} MB)")
+    elif not quiet and folder:
+        print(f"wrote {out}")
