@@ -12,16 +12,18 @@ from typing import TypeAlias
 from anyshape.errors import InvalidModel
 from anyshape.pte import schema
 
+COPY, COPY_INDEX = "aten::copy_", "executorch_prim::et_copy_index.tensor"
+
 
 @dataclass(frozen=True)
 class Signature:
     """How a kernel's values are laid out: its parameters, then `outs`, then the returned value.
 
-    Parameters from `positional` on are keyword-only in PyTorch. `functional` names the overload that returns what this
-    one writes. A kernel that works `in_place` writes its first parameter.
+    `parameters` gives each one's type by its name, and those from `positional` on are keyword-only in PyTorch.
+    `functional` names the overload that returns what this one writes. One `in_place` writes its first parameter.
     """
 
-    parameters: tuple[str, ...]
+    parameters: dict[str, str]
     positional: int
     outs: int
     functional: str
@@ -37,7 +39,7 @@ def signatures() -> dict[str, Signature]:
             name, listed, result, functional = found.groups()
             names = listed.split(", ") if listed else []
             table[name] = Signature(
-                parameters=tuple(n for n in names if n != "*"),
+                parameters={n.split()[1]: n.split()[0] for n in names if n != "*"},
                 positional=names.index("*") if "*" in names else len(names),
                 outs=int(result) if result.isdigit() else 0,
                 functional=functional or name,
@@ -66,6 +68,7 @@ def steps_of(method: schema.Method) -> list[Step]:
     """The instructions of all the chains, which run one after another. Jumps count from the start of the first."""
     steps: list[Step] = []
     defined = {*method.inputs, *(i for i, x in enumerate(method.values) if not _awaits_writing(x))}
+    unread = set(method.inputs)
     for chain in method.chains:
         start = len(steps)
         for instruction in chain.instructions:
@@ -73,13 +76,24 @@ def steps_of(method: schema.Method) -> list[Step]:
                 case schema.KernelCall(operator, args):
                     steps.append(_kernel_call(method, len(steps), str(method.operators[operator]), args))
                 case schema.DelegateCall():
-                    steps.append(_delegate_call(method, instruction, defined))
+                    steps.append(_delegate_call(method, instruction, defined, unread))
                 case schema.JumpFalse(condition, destination):
                     steps.append(schema.JumpFalse(condition, start + destination))
                 case _:
                     steps.append(instruction)
             defined.update(writes(steps[-1]))
+            unread.difference_update(reads(method, steps[-1]))
+            unread.update(writes(steps[-1]))
     return steps
+
+
+def reads(method: schema.Method, step: Step) -> tuple[int, ...]:
+    """The values whose contents matter to an instruction. Those of a copy's destination do not."""
+    if isinstance(step, Call):
+        return members(method, list(step.arguments.values())[step.name in (COPY, COPY_INDEX) :])
+    if isinstance(step, schema.Free):
+        return ()
+    return (step.source if isinstance(step, schema.Move) else step.condition,)
 
 
 def writes(step: Step) -> tuple[int, ...]:
@@ -120,10 +134,19 @@ def _kernel_call(method: schema.Method, position: int, name: str, args: Sequence
     return Call(name, arguments, results, args[-1] if renames and len(results) == 1 else None, signature)
 
 
-def _delegate_call(method: schema.Method, call: schema.DelegateCall, defined: set[int]) -> Call:
-    """The file does not say where a delegate's inputs end, so its results are the last tensors not yet written."""
+def _delegate_call(method: schema.Method, call: schema.DelegateCall, defined: set[int], unread: set[int]) -> Call:
+    """The file does not say where a delegate's inputs end.
+
+    Its results are the last tensors that nothing has written, up to one that is a view of a tensor still to be read.
+    """
+    places = {getattr(method.values[index], "allocation", None) for index in unread} - {None}
+
+    def is_result(index: int) -> bool:
+        is_view = getattr(method.values[index], "allocation", None) in places
+        return index not in defined and (index == call.args[-1] or not is_view)
+
     count = len(call.args)
-    while count and call.args[count - 1] not in defined:
+    while count and is_result(call.args[count - 1]):
         count -= 1
     backend = method.delegates[call.delegate].backend
     return Call(backend, _numbered(call.args[:count]), tuple(call.args[count:]), delegate=call.delegate)

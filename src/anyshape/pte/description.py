@@ -8,6 +8,7 @@ from collections import defaultdict
 from typing import Any
 
 from anyshape.pte import schema
+from anyshape.pte.aliases import find_aliases
 from anyshape.pte.calls import Call, Step, steps_of, writes
 from anyshape.pte.container import IDENTIFIER, ProgramFile, as_array
 
@@ -40,6 +41,7 @@ class _MethodDescriber:
         for position, step in enumerate(self.steps):
             for index in writes(step):
                 self.writers[index].append(position)
+        self.aliases = find_aliases(method, self.steps)
         self.resolved = [self.resolve(index) for index in range(len(method.values))]
 
     def describe(self) -> dict[str, Any]:
@@ -101,10 +103,12 @@ class _MethodDescriber:
         return f"move({operand(step.source)})"
 
     def tensor(self, index: int, tensor: schema.Tensor) -> dict[str, Any]:
-        if tensor.allocation is None:
-            storage = "external" if tensor.is_external else "constant" if tensor.has_data else "unplanned"
+        if index in self.aliases.state:
+            storage = "state"
+        elif tensor.has_data:
+            storage = "external" if tensor.is_external else "constant"
         else:
-            storage = "state" if tensor.has_data else "planned"
+            storage = "unplanned" if tensor.allocation is None else "planned"
         found: dict[str, Any] = {
             "value": index,
             "dtype": schema.ELEMENT_TYPES[tensor.scalar_type][0],
@@ -118,6 +122,8 @@ class _MethodDescriber:
             found["name"] = tensor.name
         if tensor.allocation is not None:
             found |= {"arena": tensor.allocation.memory_id, "offset": tensor.allocation.offset}
+        if index in self.aliases.views:
+            found["view_of"] = self.aliases.views[index]
         readable = tensor.has_data and not tensor.is_external and tensor.scalar_type in schema.DTYPES
         if readable and 0 < math.prod(tensor.sizes) <= _ELEMENTS_SHOWN:
             elements = as_array(tensor, self.file.tensor_bytes(tensor)).ravel()

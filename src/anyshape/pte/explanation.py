@@ -68,6 +68,7 @@ def _declaration(reference: Data) -> str:
         return text if isinstance(resolved, dict) and "input" in resolved else f"{text} = {_meaning(resolved)}"
     text += f" {resolved['name']!r}" if "name" in resolved else ""
     text += {"state": ", state", "external": ", in a .ptd file"}.get(resolved["storage"], "")
+    text += f", a view of %{resolved['view_of']}" if "view_of" in resolved else ""
     elements = (f"{x:.7g}" if isinstance(x, float) else str(x) for x in resolved.get("elements", ()))
     return text + (f" = [{', '.join(elements)}]" if "elements" in resolved else "")
 
@@ -80,6 +81,8 @@ def _meaning(resolved: Any) -> str:
     if "computed_by" in resolved:
         writers = " | ".join(f"#{position}" for position in resolved["computed_by"])
         return f"%{resolved['value']}{{{writers} {resolved['expression']}}}"
+    if "view_of" in resolved:
+        return f"%{resolved['value']}{{view of %{resolved['view_of']} as {resolved['sizes']}}}"
     return f"%{resolved['value']}" + (f"{{input {resolved['input']}}}" if "input" in resolved else "")
 
 

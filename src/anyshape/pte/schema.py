@@ -1,4 +1,6 @@
-"""The tables of a `.pte` or `.ptd` file, with their fields in wire order. Trailing fields that we never use are omitted."""
+"""The tables of a `.pte` or `.ptd` file, with their fields in wire order, less the last ones where unused."""
+
+# ruff: noqa: RUF009 (`table` makes a dataclass field)
 
 from __future__ import annotations
 
