@@ -218,4 +218,4 @@ def export_pte(source: Any, path: StrPath, *, max_extent: int | None = None, **o
     """
     with Compilation(source, Options(**options)) as compilation:
         exporter = importlib.import_module("anyshape.exporters.pte")
-        exporter.write(compilation.read(), Path(path), options.get("method") or "forward", max_extent)
+        exporter.write(compilation.optimize(), Path(path), options.get("method") or "forward", max_extent)

@@ -76,6 +76,9 @@ class Assembler:
         entry = tensor_entry(DType.of(initial.dtype), initial.shape, name=name)
         return self.planned(dataclasses.replace(entry, data_buffer_idx=self.initial_state.add(initial)))
 
+    def rename(self, tensor: int, name: str) -> None:
+        self.values[tensor] = dataclasses.replace(self.values[tensor], info=schema.TensorInfo(name=name))  # type: ignore[call-arg]
+
     def call(self, operator: str, *values: int) -> None:
         self._append(schema.KernelCall(self._operators.setdefault(operator, len(self._operators)), values), values)
 

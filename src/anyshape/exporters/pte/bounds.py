@@ -10,7 +10,7 @@ import math
 from collections.abc import Iterable
 
 from anyshape import dims, prims
-from anyshape.dims import Dim, Facts, Symbol
+from anyshape.dims import Atom, Dim, Facts, Symbol
 from anyshape.errors import Unsupported
 from anyshape.ir import TensorType
 
@@ -27,18 +27,26 @@ class Bounds:
     def assuming(self, condition: Dim) -> Bounds:
         """The bounds inside a region."""
         inner = copy.copy(self)
-        inner._facts, inner._capacities = self._facts.assuming(condition), dict(self._capacities)
+        inner._facts, inner._capacities = self._facts.copy(), dict(self._capacities)
+        inner.assume(condition)
         return inner
 
     def assume(self, condition: Dim) -> None:
+        """Facts keep `k <= n` as a relation, so the bound that it gives `k` is stated too."""
         self._facts.assume(condition)
+        for part in dims.operands_of("and", condition):
+            if part.atom is not None and part.atom.op in ("ge", "eq"):
+                for slack in [part.atom.args[0]] + [-part.atom.args[0]] * (part.atom.op == "eq"):
+                    for atom, c in slack.linear_atoms():
+                        if c < 0 and atom.dim.from_data:
+                            self.limit(atom, self.most(slack - atom.dim * c) // -c)
 
     def most(self, e: Dim) -> int:
         return min(self._facts.bounds(e)[1], e.hi)
 
-    def limit(self, symbol: Symbol, most: int) -> None:
-        if most < self.most(symbol.dim):
-            self.assume(symbol.dim <= most)
+    def limit(self, atom: Atom, most: int) -> None:
+        if most < self.most(atom.dim):
+            self._facts.assume(atom.dim <= most)
 
     def check_inputs(self, symbols: Iterable[Symbol]) -> None:
         if names := [symbol.name for symbol in symbols if self.most(symbol.dim) > _OPEN]:

@@ -39,6 +39,7 @@ def emit_method(graph: Graph, assembler: Assembler, max_extent: int | None) -> t
             if index in taken or index not in assembler.lifetimes.owners(index):
                 index = emitter.copy(index)
             taken.add(index)
+            assembler.rename(index, name)
             outputs.append(index)
     for buffer, updated in emitter.unaliased(list(buffers), list(buffers.values())):
         assembler.call("aten::copy_", buffer, updated, assembler.literal(False), buffer)
@@ -73,7 +74,9 @@ class _Emitter:
         dynamic = [(name, x) for name, x in given if dims.literals(x.type.shape) is None]
         binding = dims.bind_inputs([(name, x.type.shape) for name, x in dynamic])
         extents = {
-            (i, axis): self.extent_of(self.tensors[x], axis) for i, (_, x) in enumerate(dynamic) for axis in range(x.rank)
+            (i, axis): self.extent_of(self.tensors[x], axis)
+            for i, (_, x) in enumerate(dynamic)
+            for axis in range(x.rank)
         }
         for symbol, place in binding.sources.items():
             self.scalars.bind(symbol, extents[place])
@@ -136,7 +139,9 @@ class _Emitter:
         operands = [self.tensors[x] for x in node.operands]
         match prim := node.prim:
             case Kernel():
-                arguments = [self.argument(x, node.operands, prim.operator in _OPTIONAL_TENSORS) for x in prim.arguments]
+                arguments = [
+                    self.argument(x, node.operands, prim.operator in _OPTIONAL_TENSORS) for x in prim.arguments
+                ]
                 results = [self.out.planned(self.entry(t)) for t in prim.types]
                 returned = results[0] if len(results) == 1 else self.out.variable(schema.TensorList(tuple(results)))
                 self.out.call(prim.operator, *arguments, *results, returned)

@@ -103,6 +103,8 @@ def _transpose(prim: prims.Transpose, x: Value) -> Value:
 
 def _slice(prim: prims.Slice, x: Value) -> Value:
     result = resized(x, prim.axis, prim.count)
+    if prim.count.from_data:  # This always holds, and stating it gives the memory plan a bound.
+        b.current().guard(dims.Requirement(prim.count <= x.shape[prim.axis], ("slices",)))
     if b.prove(prim.step > 0):
         end = prim.start + prim.count * prim.step
         return kernel("slice_copy.Tensor_out", result, x, prim.axis, prim.start, end, prim.step)

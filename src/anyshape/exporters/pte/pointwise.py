@@ -13,6 +13,8 @@ from anyshape.errors import Unsupported
 from anyshape.exporters.pte.kernel import kernel
 from anyshape.ir import TensorType, Value
 
+Lowering = Callable[[TensorType, Value, Value], Value]
+
 _SAME_NAME = (
     *("neg", "abs", "sign", "floor", "ceil", "trunc", "round", "sqrt", "exp", "expm1", "log", "log1p", "erf"),
     *("sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
@@ -46,6 +48,8 @@ def lower_map(function: str, result: TensorType, operands: list[Value]) -> Value
     dtype = operands[-1].dtype
     if dtype.is_integer and function in _ON_INTEGERS:
         return _ON_INTEGERS[function](result, *operands)
+    if function == "floordiv":  # The kernel takes 0 / 0 and NaN / 0 to be infinite.
+        return b.where(b.equal(operands[1], 0), operands[0] / operands[1], _direct(function, result, *operands))
     if function == "erfc":
         return _erfc(*operands)
     if function not in _OPERATORS:
@@ -57,22 +61,24 @@ def _direct(function: str, result: TensorType, *operands: Value) -> Value:
     return kernel(_OPERATORS[function], result, *operands, *[1] * (function in ("add", "sub")))
 
 
-def _quotient(mode: str) -> Callable[[TensorType, Value, Value], Value]:
+def _floor_quotient(result: TensorType, x: Value, y: Value) -> Value:
     """The kernel fails on a divisor of 0 and traps on the least integer over -1. For both, x * y is the answer."""
-
-    def divide(result: TensorType, x: Value, y: Value) -> Value:
-        known = b.constant_of(y)
-        if known is not None and not np.isin(known, (0, -1)).any():
-            return kernel("div.out_mode", result, x, y, mode)
-        special = b.equal(y, 0) | b.equal(y, -1) if y.dtype.kind == "i" else b.equal(y, 0)
-        return b.where(special, x * y, kernel("div.out_mode", result, x, b.where(special, 1, y), mode))
-
-    return divide
+    known = b.constant_of(y)
+    if known is not None and not np.isin(known, (0, -1)).any():
+        return _direct("floordiv", result, x, y)
+    special = b.equal(y, 0) | b.equal(y, -1) if y.dtype.kind == "i" else b.equal(y, 0)
+    return b.where(special, x * y, _direct("floordiv", result, x, b.where(special, 1, y)))
 
 
-def _remainder(mode: str) -> Callable[[TensorType, Value, Value], Value]:
-    """The remainder kernels go through floats, which lose large integers."""
-    return lambda result, x, y: (x - _quotient(mode)(result, x, y) * y) * b.cast(b.not_equal(y, 0), y.dtype)
+def _truncated_quotient(result: TensorType, x: Value, y: Value) -> Value:
+    floor = _floor_quotient(result, x, y)
+    if x.dtype.kind == "u":
+        return floor
+    return floor + b.cast(b.not_equal(floor * y, x) & b.not_equal(x < 0, y < 0) & b.not_equal(y, 0), x.dtype)
+
+
+def _remainder(quotient: Lowering) -> Lowering:
+    return lambda result, x, y: (x - quotient(result, x, y) * y) * b.cast(b.not_equal(y, 0), y.dtype)
 
 
 def _power(result: TensorType, base: Value, exponent: Value) -> Value:
@@ -87,7 +93,7 @@ def _power(result: TensorType, base: Value, exponent: Value) -> Value:
     return b.where((exponent >= 0) | b.equal(b.absolute(base), 1), product, 0) if signed else product
 
 
-def _shift(function: str) -> Callable[[TensorType, Value, Value], Value]:
+def _shift(function: str) -> Lowering:
     def shift(result: TensorType, x: Value, amount: Value) -> Value:
         inside = (amount >= 0) & (amount < x.dtype.bits)
         shifted = _direct(function, result, x, b.where(inside, amount, x.dtype.bits - 1))
@@ -96,11 +102,12 @@ def _shift(function: str) -> Callable[[TensorType, Value, Value], Value]:
     return shift
 
 
-_ON_INTEGERS: dict[str, Callable[[TensorType, Value, Value], Value]] = {
-    "div": _quotient("trunc"),
-    "floordiv": _quotient("floor"),
-    "rem": _remainder("trunc"),
-    "mod": _remainder("floor"),
+# Only floor division is exact on large integers. The other kernels of its family go through floats.
+_ON_INTEGERS: dict[str, Lowering] = {
+    "div": _truncated_quotient,
+    "floordiv": _floor_quotient,
+    "rem": _remainder(_truncated_quotient),
+    "mod": _remainder(_floor_quotient),
     "pow": _power,
     "shl": _shift("shl"),
     "shr": _shift("shr"),

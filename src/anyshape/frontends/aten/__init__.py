@@ -6,6 +6,7 @@ A rule takes Values, Dims, Numbers, Python scalars, lists and DTypes, and gives 
 from anyshape.frontends.aten import (
     arithmetic,
     creation,
+    gradients,
     indexing,
     layers,
     products,

@@ -138,6 +138,9 @@ class Importer:
         arguments = {name: read(step.arguments[name]) for name in names}
         results = kernels.build(step, arguments, [self.method.values[index] for index in step.results])
         for index, result in zip(step.results, results, strict=True):
+            if result is None:  # A gradient that is masked out.
+                self._table[index] = b.constant(self._weights.array(self.tensor(index)))
+                continue
             # A result that nobody reads, such as a saved mean, need not be what the program declares.
             if len(results) == 1 or self._structure.readers[index]:
                 self._write(index, result)

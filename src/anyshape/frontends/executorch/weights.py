@@ -21,7 +21,9 @@ class Weights:
     def array(self, tensor: schema.Tensor) -> Array:
         """State that the file gives no initial value starts as zeros, as in a fresh arena."""
         if tensor.has_data:
-            return pte.as_array(tensor, self._external(tensor) if tensor.is_external else self._file.tensor_bytes(tensor))
+            return pte.as_array(
+                tensor, self._external(tensor) if tensor.is_external else self._file.tensor_bytes(tensor)
+            )
         try:
             return np.zeros(tensor.sizes, tensor.dtype.numpy)
         except (MemoryError, ValueError):
@@ -30,7 +32,9 @@ class Weights:
     def _external(self, tensor: schema.Tensor) -> memoryview:
         """The program does not name its data files. One named like it decides; otherwise all must agree."""
         if self._path is None:
-            raise InvalidModel(f"the weight {tensor.name!r} is in a .ptd file, so the program must be given by its path")
+            raise InvalidModel(
+                f"the weight {tensor.name!r} is in a .ptd file, so the program must be given by its path"
+            )
         own = self._path.with_suffix(".ptd")
         for files in ([own] if own.is_file() else [], sorted(self._path.parent.glob("*.ptd"))):
             found = {file: self._entry(file, tensor) for file in files if tensor.name in self._entries(file)}
