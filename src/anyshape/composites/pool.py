@@ -67,6 +67,12 @@ class MaxPool(Pool):
 
 
 @dataclass(frozen=True)
+class SumPool(Pool):
+    def decompose(self, *operands: Value) -> tuple[Value, ...]:
+        return (b.reduce("add", windows(operands[0], self.sizes, self.covering), self.tap_axes),)
+
+
+@dataclass(frozen=True)
 class AveragePool(Pool):
     """The overhang of ceil mode is never counted."""
 
@@ -75,7 +81,7 @@ class AveragePool(Pool):
     def decompose(self, *operands: Value) -> tuple[Value, ...]:
         (x,) = operands
         w, covering, wide = self.window, self.covering, x.dtype.arithmetic
-        total = b.reduce("add", windows(b.cast(x, wide), self.sizes, covering), self.tap_axes)
+        total = sum_pool(b.cast(x, wide), self.sizes, covering)
         counts = []
         for axis, (n, size) in enumerate(zip(x.shape[2:], self.sizes, strict=True)):
             low, high = (w.before[axis], w.after[axis]) if self.count_include_pad else (dims.ZERO, dims.ZERO)
@@ -99,10 +105,7 @@ def average_pool(
 
 
 def sum_pool(x: Value, sizes: Sequence[int], window: prims.Window, ceil_mode: bool = False) -> Value:
-    pool = Pool(tuple(map(int, sizes)), window, bool(ceil_mode))
-    if x.rank != len(sizes) + 2 or not window.fits(len(sizes)):
-        raise b.reject(f"pools {x.type} in windows of {list(sizes)}, by {window}")
-    return b.reduce("add", windows(x, sizes, pool.covering), pool.tap_axes)
+    return b.emit(SumPool(tuple(map(int, sizes)), window, bool(ceil_mode)), x)
 
 
 def lp_pool(x: Value, sizes: Sequence[int], window: prims.Window, p: float, ceil_mode: bool = False) -> Value:

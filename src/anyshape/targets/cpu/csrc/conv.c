@@ -1,0 +1,223 @@
+/* Direct convolution. A band of pixels that touches no padding is read in place, through a table of tap offsets.
+ * Only a band on the border is copied, into patches that have the zeros written out. */
+#include "conv_product.h"
+
+/* A task is a block of pixels times a strip of panels. Panels are numbered across groups. */
+typedef struct job {
+    as_windows w;
+    const as_filters *f;
+    as_epilogue epilogue;
+    as_span inside[3];
+    i64 pixels, block_rows, chunk_rows;
+    i64 group_panels, panels, strip_panels, strips, stride;
+    i64 group_channels, columns, padded_columns; /* the columns of a group's packed matrix */
+    i64 skipped_steps, steps, packed_steps;
+    const i64 *offsets, *patch_offsets;
+    char *memory;
+    i64 worker_bytes, sums_at, patches_at;
+} job;
+
+/* The start of a worker's memory. Its bands serve every strip of a block. */
+typedef struct prepared {
+    i64 block;
+    as_band bands[];
+} prepared;
+
+AS_INLINE void copy_run(f32 *to, const f32 *from, i64 count) {
+    for (i64 i = 0; i < count; i += AS_LANES) as_store_f32(to + i, as_load_f32(from + i, count - i), AS_LANES);
+}
+
+AS_INLINE void clear_run(f32 *to, i64 count) {
+    for (i64 i = 0; i < count; i += AS_LANES) as_store_f32(to + i, as_splat_f32(0), AS_LANES);
+}
+
+/* Writes a pixel's taps, each with all its channels. It may spoil one vector past the end. */
+static void copy_patch(const as_windows *w, as_pixel p, f32 *patch) {
+    as_span zs = as_live_taps(&w->z, p.z), ys = as_live_taps(&w->y, p.y), xs = as_live_taps(&w->x, p.x);
+    i64 channels = w->channels, x_step = w->x.dilation * w->x.stride, live = xs.end - xs.first;
+    const f32 *corner = (const f32 *)w->data + as_corner(w, p) + xs.first * x_step;
+    for (i64 z = 0; z < w->z.size; z++) {
+        for (i64 y = 0; y < w->y.size; y++, patch += w->x.size * channels) {
+            if (!as_in_span(zs, z) || !as_in_span(ys, y)) {
+                clear_run(patch, w->x.size * channels);
+                continue;
+            }
+            const f32 *from = corner + z * w->z.dilation * w->z.stride + y * w->y.dilation * w->y.stride;
+            f32 *to = patch + xs.first * channels;
+            clear_run(patch, xs.first * channels);
+            if (w->channel_stride != 1) {
+                for (i64 c = 0; c < channels; c++, from += w->channel_stride) {
+                    AS_ROLLED for (i64 x = 0; x < live; x++) to[x * channels + c] = from[x * x_step];
+                }
+            } else if (x_step == channels) {
+                copy_run(to, from, live * channels);
+            } else {
+                for (i64 x = 0; x < live; x++) copy_run(to + x * channels, from + x * x_step, channels);
+            }
+            clear_run(patch + xs.end * channels, (w->x.size - xs.end) * channels);
+        }
+    }
+}
+
+AS_INLINE int is_interior(const job *j, as_pixel p) {
+    return as_in_span(j->inside[0], p.z) && as_in_span(j->inside[1], p.y) && as_in_span(j->inside[2], p.x);
+}
+
+static void prepare_bands(const job *j, i64 first, i64 rows, as_band *band, f32 *patch) {
+    const as_windows *w = &j->w;
+    i64 advance = w->x.step * w->x.stride, patch_size = as_round_up(as_taps(w) * w->channels, AS_LANES);
+    i64 clear_end = as_min(j->inside[2].end, w->x.positions);
+    for (as_pixel p = as_pixel_at(w, first); rows > 0;) {
+        if (is_interior(j, p)) {
+            const f32 *row = (const f32 *)w->data + as_corner(w, p);
+            for (; rows >= AS_TILE_ROWS && p.x + AS_TILE_ROWS <= clear_end; band++) {
+                AS_UNROLLED for (int r = 0; r < AS_TILE_ROWS; r++, row += advance) band->rows[r] = row;
+                band->offsets = j->offsets;
+                rows -= AS_TILE_ROWS, p.x += AS_TILE_ROWS;
+            }
+            if (p.x == w->x.positions) as_next_line(w, &p);
+            if (rows == 0) break;
+        }
+        as_pixel members[AS_TILE_ROWS];
+        i64 count = as_min(rows, AS_TILE_ROWS);
+        int in_place = 1;
+        for (i64 r = 0; r < count; r++) {
+            members[r] = p;
+            in_place &= is_interior(j, p);
+            if (++p.x == w->x.positions) as_next_line(w, &p);
+        }
+        for (i64 r = 0; r < count; r++) {
+            band->rows[r] = in_place ? (const f32 *)w->data + as_corner(w, members[r]) : patch;
+            if (!in_place) copy_patch(w, members[r], patch), patch += patch_size;
+        }
+        for (i64 r = count; r < AS_TILE_ROWS; r++) band->rows[r] = band->rows[0];
+        band->offsets = in_place ? j->offsets : j->patch_offsets;
+        band++, rows -= count;
+    }
+}
+
+/* Some rows times the panels of a strip. A padded panel spills into the columns of the next, which comes later. */
+static void run_chunk(const job *j, const as_band *bands, i64 row, i64 rows, i64 strip, f32 *sums, int fetches) {
+    i64 fold = j->f->fold, first = strip * j->strip_panels, count = as_min(j->strip_panels, j->panels - first);
+    i64 group = first < j->group_panels ? 0 : first / j->group_panels;
+    i64 column = (first - group * j->group_panels) * AS_PANEL, start = group * j->columns + column, end = start;
+    as_conv_block p = {.bands = bands, .rows = rows, .fold = fold, .stride = j->stride};
+    while (count--) {
+        p.width = as_panel_width(column, j->columns);
+        p.weights = j->f->panels + (group * j->padded_columns + column) * j->packed_steps + j->skipped_steps * p.width;
+        p.shift = group * j->group_channels;
+        p.sums = sums + (end - start);
+        i64 part = rows > AS_TILE_ROWS ? as_even_part(j->steps, as_conv_block_steps(p.width), 1) : j->steps;
+        for (p.first = 0; p.first < j->steps; p.first += part, p.weights = p.ahead) {
+            p.steps = as_min(part, j->steps - p.first);
+            p.resumes = p.first > 0;
+            p.ahead = p.weights + p.steps * p.width;
+            p.ahead_count = fetches && rows > AS_TILE_ROWS ? part * p.width : 0;
+            as_conv_multiply(&p);
+        }
+        end += as_min(AS_PANEL, j->columns - column);
+        if ((column += AS_PANEL) >= j->columns) column = 0, group++;
+    }
+    int shift = __builtin_ctzll((u64)fold);
+    if (shift) as_conv_unfold(sums, rows * j->stride, fold);
+    as_finish(j->epilogue, row, rows, start >> shift, (end - start) >> shift, sums, j->stride >> shift);
+}
+
+static void run_task(const void *context, i64 task, int worker) {
+    const job *j = context;
+    char *memory = j->memory + worker * j->worker_bytes;
+    prepared *own = (prepared *)memory;
+    i64 block = task / j->strips, strip = task % j->strips;
+    i64 first = block * j->block_rows, rows = as_min(j->block_rows, j->pixels - first);
+    if (own->block != block) prepare_bands(j, first, rows, own->bands, (f32 *)(memory + j->patches_at));
+    own->block = block;
+    for (i64 r = 0; r < rows; r += j->chunk_rows) {
+        run_chunk(j, own->bands + r / AS_TILE_ROWS, first + r, as_min(j->chunk_rows, rows - r), strip,
+                  (f32 *)(memory + j->sums_at), r == 0);
+    }
+}
+
+/* Drops the taps at either end of the outermost windowed axis that only ever meet padding. Gives how many led. */
+static i64 trim_taps(as_windows *w) {
+    as_slide *a = w->z.size > 1 ? &w->z : w->y.size > 1 ? &w->y : &w->x;
+    i64 first = as_live_taps(a, a->positions - 1).first, end = as_live_taps(a, 0).end;
+    if (end <= first) return 0;
+    a->size = 1;
+    i64 inner = as_taps(w);
+    a->size = end - first, a->before -= first * a->dilation;
+    return first * inner;
+}
+
+static void list_offsets(const job *j, i64 *offsets, i64 *patch_offsets) {
+    const as_windows *w = &j->w;
+    i64 fold = j->f->fold, count = j->group_channels / fold, step = fold * w->channel_stride, in_patch = 0;
+    for (i64 z = 0; z < w->z.size; z++) {
+        for (i64 y = 0; y < w->y.size; y++) {
+            for (i64 x = 0; x < w->x.size; x++, in_patch += w->channels, offsets += count, patch_offsets += count) {
+                i64 at = z * w->z.dilation * w->z.stride + y * w->y.dilation * w->y.stride + x * w->x.dilation * w->x.stride;
+                for (i64 c = 0; c < count; c++) offsets[c] = at + c * step, patch_offsets[c] = in_patch + c * fold;
+            }
+        }
+    }
+}
+
+/* Cuts the work into tasks. No cut changes the order of any sum. */
+static void divide(job *j, int threads) {
+    i64 width = as_min(j->padded_columns, AS_PANEL), row_cycles = j->steps * j->panels * (width / AS_LANES) / 2 + 8;
+    /* Short sums go a few rows at a time across many columns, so that the result is stored in long runs. */
+    int is_shallow = j->steps <= as_tune[8] + as_conv_block_steps(width);
+    i64 rows = as_max(as_tune[1], AS_CONV_TASK_CYCLES / row_cycles);
+    i64 blocks = as_ceildiv(j->pixels, rows + rows / 8);
+    if (blocks > 1) blocks = as_round_up(blocks, threads);
+    j->strip_panels = as_even_part(j->panels, (is_shallow ? as_tune[3] : 64) / width, 1);
+    if (blocks < threads && j->pixels * row_cycles >= 2 * AS_CONV_TASK_CYCLES) {
+        if (j->panels >= 4 * threads || (j->panels > 1 && j->pixels < 4 * AS_TILE_ROWS * threads)) {
+            j->strip_panels = as_min(j->strip_panels, as_ceildiv(j->panels, threads));
+        } else {
+            blocks = threads;
+        }
+    }
+    j->strips = as_ceildiv(j->panels, j->strip_panels);
+    j->stride = j->strip_panels * width;
+    j->block_rows = as_round_up(as_ceildiv(j->pixels, blocks), AS_TILE_ROWS);
+    i64 chunk = as_max(as_tune[2], as_tune[2] * 128 / j->stride);
+    j->chunk_rows = is_shallow ? as_even_part(j->block_rows, chunk, AS_TILE_ROWS) : j->block_rows;
+}
+
+static int has_border(const job *j) {
+    const as_windows *w = &j->w;
+    as_pixel last = {0, w->z.positions - 1, w->y.positions - 1, w->x.positions - 1};
+    return !is_interior(j, (as_pixel){0, 0, 0, 0}) || !is_interior(j, last);
+}
+
+int as_conv(as_context *context, const as_windows *windows, const as_filters *f, as_epilogue epilogue) {
+    int status = as_conv_winograd(context, windows, f, epilogue);
+    if (status >= 0) return status;
+
+    job j = {.w = *windows, .f = f, .epilogue = epilogue, .pixels = as_pixels(windows)};
+    const as_windows *w = &j.w;
+    j.group_channels = w->channels / f->groups;
+    i64 tap_steps = j.group_channels / f->fold;
+    j.packed_steps = as_taps(w) * tap_steps;
+    j.skipped_steps = trim_taps(&j.w) * tap_steps;
+    j.steps = as_taps(w) * tap_steps;
+    j.inside[0] = as_interior(&w->z), j.inside[1] = as_interior(&w->y), j.inside[2] = as_interior(&w->x);
+    j.columns = f->width * f->fold, j.padded_columns = as_round_up(j.columns, AS_LANES);
+    j.group_panels = as_ceildiv(j.columns, AS_PANEL), j.panels = j.group_panels * f->groups;
+    divide(&j, context->threads);
+
+    i64 patches = has_border(&j) ? j.block_rows * as_round_up(as_taps(w) * w->channels, AS_LANES) + AS_LANES : 0;
+    j.sums_at = as_round_up(sizeof(prepared) + j.block_rows / AS_TILE_ROWS * sizeof(as_band), AS_ALIGNMENT);
+    j.patches_at = j.sums_at + as_round_up((j.chunk_rows * j.stride + 2 * AS_LANES) * sizeof(f32), AS_ALIGNMENT);
+    j.worker_bytes = j.patches_at + as_round_up(patches * sizeof(f32), AS_ALIGNMENT);
+    j.memory = as_scratch(context, context->threads * j.worker_bytes + 2 * j.steps * sizeof(i64));
+    if (!j.memory) return AS_OUT_OF_MEMORY;
+    i64 *offsets = (i64 *)(j.memory + context->threads * j.worker_bytes);
+    list_offsets(&j, offsets, offsets + j.steps);
+    j.offsets = offsets, j.patch_offsets = offsets + j.steps;
+    for (int worker = 0; worker < context->threads; worker++) ((prepared *)(j.memory + worker * j.worker_bytes))->block = -1;
+
+    i64 tasks = as_ceildiv(j.pixels, j.block_rows) * j.strips;
+    as_parallel(context, run_task, &j, tasks);
+    return AS_OK;
+}

@@ -1,0 +1,99 @@
+#include "conv_product.h"
+i64 as_tune[16] = {6144, 96, 24, 256, 0, 24, 60, 32};
+
+typedef f32 quad __attribute__((vector_size(16)));
+typedef u64 pairs __attribute__((vector_size(sizeof(vf32))));
+
+#if AS_LANES == 16
+#define PAIRS(x) {x, x, x, x, x, x, x, x}
+#define QUADS 0, 1, 2, 3, 0, 1, 2, 3, 0, 1, 2, 3, 0, 1, 2, 3
+#define ALTERNATE(i) i, 2 + i, 4 + i, 6 + i, 8 + i, 10 + i, 12 + i, 14 + i, 16 + i, 18 + i, 20 + i, 22 + i, 24 + i, 26 + i, 28 + i, 30 + i
+#elif AS_LANES == 8
+#define PAIRS(x) {x, x, x, x}
+#define QUADS 0, 1, 2, 3, 0, 1, 2, 3
+#define ALTERNATE(i) i, 2 + i, 4 + i, 6 + i, 8 + i, 10 + i, 12 + i, 14 + i
+#else
+#define PAIRS(x) {x, x}
+#define QUADS 0, 1, 2, 3
+#define ALTERNATE(i) i, 2 + i, 4 + i, 6 + i
+#endif
+
+/* A vector that repeats the `fold` elements at `p`. */
+AS_INLINE vf32 repeated(const f32 *p, int fold) {
+    if (fold == 1) return as_splat_f32(*p);
+    if (fold == AS_LANES) return as_load_f32(p, AS_LANES);
+    if (fold == 2) {
+        u64 pair;
+        __builtin_memcpy(&pair, p, sizeof pair);
+        return (vf32)(pairs)PAIRS(pair);
+    }
+    quad four;
+    __builtin_memcpy(&four, p, sizeof four);
+    return __builtin_shufflevector(four, four, QUADS);
+}
+
+/* Bands `band` to `end`. Each step fetches one line ahead, and moves on by `pace` bytes. */
+AS_INLINE void multiply(const as_conv_block *p, i64 band, i64 end, i64 pace, int rows, int vectors, int fold) {
+    const char *ahead = (const char *)p->ahead + band * p->steps * pace;
+    for (; band < end; band++) {
+        const f32 *a[AS_TILE_ROWS], *weights = p->weights;
+        AS_UNROLLED for (int r = 0; r < rows; r++) a[r] = p->bands[band].rows[r] + p->shift;
+        f32 *sums = p->sums + band * AS_TILE_ROWS * p->stride;
+        as_tile t;
+        if (p->resumes) {
+            as_tile_load(&t, rows, vectors, sums, p->stride);
+        } else {
+            as_tile_clear(&t, rows, vectors);
+        }
+        const i64 *offset = p->bands[band].offsets + p->first, *last = offset + p->steps;
+        AS_ROLLED do {
+            vf32 b[AS_TILE_VECTORS];
+            AS_UNROLLED for (int v = 0; v < vectors; v++) b[v] = as_load_f32(weights + v * AS_LANES, AS_LANES);
+            __builtin_prefetch(ahead, 0, 2);
+            i64 at = *offset;
+            AS_UNROLLED for (int r = 0; r < rows; r++) {
+                vf32 x = repeated(a[r] + at, fold);
+                AS_UNROLLED for (int v = 0; v < vectors; v++) t.sums[r * vectors + v] += x * b[v];
+            }
+            weights += vectors * AS_LANES, ahead += pace;
+        } while (++offset != last);
+        as_tile_store(&t, rows, vectors, sums, p->stride);
+    }
+}
+
+static void multiply_plain(const as_conv_block *p, i64 band, i64 end, i64 pace, i64 rows) {
+#define PLAIN(ROWS, VECTORS) multiply(p, band, end, pace, ROWS, VECTORS, 1)
+    AS_WITH_TILE_SHAPE(rows, p->width / AS_LANES, PLAIN)
+}
+
+static void multiply_folded(const as_conv_block *p, i64 end, i64 pace) {
+#define FOLDED(ROWS, VECTORS)                                     \
+    p->fold == 2   ? multiply(p, 0, end, pace, ROWS, VECTORS, 2)  \
+    : p->fold == 4 ? multiply(p, 0, end, pace, ROWS, VECTORS, 4)  \
+                   : multiply(p, 0, end, pace, ROWS, VECTORS, AS_LANES)
+    AS_WITH_TILE_SHAPE(AS_TILE_ROWS, p->width / AS_LANES, FOLDED)
+}
+
+void as_conv_multiply(const as_conv_block *p) {
+    i64 whole = p->rows / AS_TILE_ROWS, rest = p->rows % AS_TILE_ROWS, bands = whole + (rest > 0), pace = 0;
+    if (p->ahead_count) {
+        u32 steps = (u32)(bands * p->steps);
+        pace = as_min(((u32)p->ahead_count * (u32)sizeof(f32) + steps - 1) / steps, AS_ALIGNMENT);
+    }
+    if (p->fold > 1) {
+        multiply_folded(p, bands, pace);
+        return;
+    }
+    if (whole) multiply_plain(p, 0, whole, pace, AS_TILE_ROWS);
+    if (rest) multiply_plain(p, whole, bands, pace, rest);
+}
+
+void as_conv_unfold(f32 *sums, i64 count, i64 fold) {
+    for (; fold > 1; fold /= 2, count /= 2) {
+        for (i64 i = 0; 2 * i < count; i += AS_LANES) {
+            vf32 a = as_load_f32(sums + 2 * i, AS_LANES), b = as_load_f32(sums + 2 * i + AS_LANES, AS_LANES);
+            vf32 even = __builtin_shufflevector(a, b, ALTERNATE(0)), odd = __builtin_shufflevector(a, b, ALTERNATE(1));
+            as_store_f32(sums + i, even + odd, AS_LANES);
+        }
+    }
+}

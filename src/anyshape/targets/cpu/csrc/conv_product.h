@@ -1,0 +1,50 @@
+/* The matrix product inside both direct and Winograd convolution. */
+#ifndef AS_CONV_PRODUCT_H
+#define AS_CONV_PRODUCT_H
+
+#include "conv.h"
+#include "tile.h"
+
+/* Work below this many cycles is not worth waking another thread for. */
+#define AS_CONV_TASK_CYCLES 8000
+#define AS_CONV_LINE (AS_ALIGNMENT / (i64)sizeof(f32))
+extern i64 as_tune[16];
+
+/* The rows of one register tile: step k of row r reads at rows[r] + offsets[k]. Spare rows repeat a real one. */
+typedef struct as_band {
+    const f32 *rows[AS_TILE_ROWS];
+    const i64 *offsets;
+} as_band;
+
+/* `steps` steps, from step `first`, of some bands times one panel. `sums` has room for whole bands. */
+typedef struct as_conv_block {
+    const as_band *bands;
+    i64 rows, shift; /* `shift` is added to every row's address */
+    i64 first, steps;
+    const f32 *weights; /* at step `first` */
+    i64 width, fold;
+    f32 *sums;
+    i64 stride;
+    int resumes;      /* adds to the sums, instead of replacing them */
+    const f32 *ahead; /* memory to fetch meanwhile, for a later block */
+    i64 ahead_count;
+} as_conv_block;
+
+void as_conv_multiply(const as_conv_block *);
+
+/* Adds each run of `fold` partial sums among `count`, and closes the gaps. It may touch one vector past the end. */
+void as_conv_unfold(f32 *sums, i64 count, i64 fold);
+
+/* The steps of a panel that stay in the first-level cache while the bands pass. */
+AS_INLINE i64 as_conv_block_steps(i64 width) { return as_tune[0] / width; }
+
+/* An estimate of the cycles that direct convolution takes on one core. */
+AS_INLINE f64 as_conv_cycles(const as_windows *w, const as_filters *f) {
+    i64 vectors = as_ceildiv(f->width * f->fold, AS_LANES);
+    return 0.5 * (f64)as_pixels(w) * (f64)(as_taps(w) * (w->channels / f->fold) * vectors);
+}
+
+/* Gives -1, having done nothing, where direct convolution would be faster. */
+int as_conv_winograd(as_context *, const as_windows *, const as_filters *, as_epilogue);
+
+#endif

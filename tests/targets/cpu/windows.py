@@ -1,0 +1,172 @@
+"""Convolutions and pools at awkward sizes. Each case is one model with many results, to compile little."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from anyshape import builder as b
+from anyshape.composites import pool
+from anyshape.composites.convolution import conv_transpose, same_padding
+from anyshape.interpreter import interpret
+from anyshape.passes.decompose import decompose
+from tests.graphs import trace
+
+
+@dataclass(frozen=True)
+class Layer:
+    """It reads the input's first `channels`. `pad` is on both sides of each axis, or None for SAME."""
+
+    channels: int
+    filters: int
+    sizes: tuple
+    strides: tuple | None = None
+    dilations: tuple | None = None
+    pad: int | None = None
+    groups: int = 1
+
+    def window(self, x):
+        rank = len(self.sizes)
+        if self.pad is None:
+            return same_padding(x.shape[2:], self.sizes, self.strides, self.dilations)
+        return b.window(rank, self.strides, self.dilations, [self.pad] * rank, [self.pad] * rank)
+
+    def __call__(self, x):
+        weights = noise(self.filters, self.channels // self.groups, *self.sizes)
+        x = x[:, : self.channels]
+        return b.conv(x, b.constant(weights), self.window(x), self.groups, b.constant(noise(self.filters)))
+
+
+def noise(*shape):
+    return np.random.default_rng(sum(shape)).standard_normal(shape, np.float32)
+
+
+def depthwise(channels, *geometry, **options):
+    return Layer(channels, channels, *geometry, groups=channels, **options)
+
+
+def pooled(function, channels, sizes, *geometry, pad=None, **options):
+    layer = Layer(channels, channels, sizes, *geometry, pad=pad)
+    return lambda x: function(x[:, :channels], sizes, layer.window(x), **options)
+
+
+def transposed(channels, width, sizes, strides, pad):
+    layer = Layer(channels, width, sizes, strides, pad=pad)
+    weights, bias = noise(channels, width, *sizes), noise(width)
+    return lambda x: conv_transpose(x[:, :channels], b.constant(weights), layer.window(x), 1, b.constant(bias))
+
+
+@dataclass(frozen=True)
+class Case:
+    """`shapes` leave out the channels, which are last in the model's input unless it is `planar`."""
+
+    channels: int
+    shapes: list
+    layers: list
+    planar: bool = False
+
+    def _shape(self, extents):
+        return (extents[0], self.channels, *extents[1:]) if self.planar else (*extents, self.channels)
+
+    def graph(self):
+        def function(x):
+            return [layer(x if self.planar else b.moveaxis(x, -1, 1)) for layer in self.layers]
+
+        return trace(function, f"float32[{','.join(map(str, self._shape('ndhw'[: len(self.shapes[0])])))}]")
+
+    def runs(self):
+        reference = decompose(self.graph())
+        for extents in self.shapes:
+            inputs = [noise(*self._shape(extents))]
+            yield inputs, interpret(reference, inputs)
+
+
+def assert_close(results, expected):
+    for index, (got, want) in enumerate(zip(results, expected, strict=True)):
+        bound = 1e-5 * np.abs(want).max(initial=0)
+        np.testing.assert_allclose(got, want, rtol=0, atol=bound, strict=True, err_msg=f"layer {index}")
+
+
+CASES = {
+    "lines": Case(
+        72,
+        [(1, 1), (0, 5), (3, 2), (1, 7), (2, 61), (1, 700)],
+        [
+            Layer(72, 300, (1,)),
+            Layer(72, 70, (3,)),
+            Layer(33, 40, (2,)),
+            Layer(64, 130, (5,), None, (2,)),
+            Layer(40, 33, (7,), None, (12,)),
+            Layer(32, 24, (11,), None, (5,)),
+            Layer(32, 1, (7,)),
+            Layer(72, 64, (10,), (2,)),
+            Layer(48, 20, (3,), (2,), (3,), pad=9),
+            Layer(16, 16, (3,), None, (40,)),
+            Layer(1, 34, (16,), (8,), pad=8),
+            Layer(72, 48, (9,), groups=3),
+            depthwise(72, (3,), None, (9,)),
+            depthwise(20, (31,)),
+            transposed(40, 12, (8,), (4,), 2),
+            pooled(pool.max_pool, 21, (3,), (2,), pad=1, ceil_mode=True),
+        ],
+    ),
+    "maps": Case(
+        70,
+        [(1, 1, 1), (2, 2, 9), (1, 7, 7), (3, 13, 5), (1, 37, 45)],
+        [
+            Layer(70, 83, (1, 1)),
+            Layer(8, 8, (1, 1)),
+            Layer(24, 12, (1, 1), (2, 2)),
+            Layer(20, 2, (1, 1), pad=1),
+            Layer(70, 83, (3, 3)),
+            Layer(64, 24, (3, 3), pad=2),
+            Layer(48, 64, (3, 3), None, (2, 3)),
+            Layer(64, 70, (3, 3), (2, 2)),
+            Layer(64, 64, (2, 2)),
+            Layer(32, 32, (5, 5)),
+            Layer(24, 12, (2, 2)),
+            Layer(32, 40, (1, 7)),
+            Layer(17, 5, (7, 1)),
+            Layer(64, 64, (3, 3), groups=16),
+            Layer(6, 15, (3, 2), groups=3),
+            Layer(6, 140, (1, 2), groups=2),
+            Layer(10, 20, (3, 3), groups=10),
+            transposed(24, 24, (2, 2), (2, 2), 0),
+            transposed(16, 3, (3, 4), (2, 2), 1),
+        ],
+    ),
+    "channelwise": Case(
+        300,
+        [(1, 1, 1), (2, 3, 8), (1, 7, 7), (1, 12, 43)],
+        [
+            depthwise(300, (3, 3)),
+            depthwise(3, (3, 3), (2, 1)),
+            depthwise(24, (3, 3), (2, 2)),
+            depthwise(40, (5, 5)),
+            depthwise(8, (5, 5), (2, 2), pad=6),
+            depthwise(17, (7, 7)),
+            depthwise(33, (2, 4), (1, 3), (2, 2)),
+            depthwise(64, (1, 1)),
+            pooled(pool.max_pool, 64, (3, 3), (2, 2), pad=1),
+            pooled(pool.max_pool, 7, (2, 2), None, (2, 1), pad=2),
+            pooled(pool.average_pool, 40, (3, 2), (3, 2), pad=1, ceil_mode=True),
+            pooled(pool.average_pool, 24, (3, 3), count_include_pad=True),
+        ],
+    ),
+    "images": Case(
+        6,
+        [(1, 1, 2), (2, 9, 14), (1, 40, 53)],
+        [Layer(3, 64, (7, 7), (2, 2)), Layer(3, 8, (3, 3), (2, 2)), Layer(1, 20, (5, 5)), Layer(6, 9, (3, 3))],
+        planar=True,
+    ),
+    "volumes": Case(
+        32,
+        [(1, 1, 1, 1), (2, 3, 4, 5), (1, 5, 12, 17)],
+        [
+            Layer(32, 40, (3, 3, 3)),
+            Layer(5, 7, (2, 3, 2), (2, 1, 2), (2, 2, 1)),
+            Layer(32, 8, (3, 1, 1)),
+            depthwise(20, (3, 3, 3)),
+            pooled(pool.max_pool, 9, (2, 2, 2), (2, 2, 2)),
+        ],
+    ),
+}
