@@ -4,10 +4,13 @@ import numpy as np
 import pytest
 
 import anyshape
+from anyshape.targets.cpu import build
 from tests.targets.cpu.windows import CASES, assert_close
 
+TARGETS = ["host", "x86-64-v3"] if "avx512f" in build.host().features else ["host"]
 
-@pytest.mark.parametrize("target", ["host", "x86-64-v3"])
+
+@pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("name", CASES)
 def test_matches_the_interpreter_on_any_number_of_threads(name, target, tmp_path):
     anyshape.compile(CASES[name].graph(), target=target).save(tmp_path / "model.anyshape")
