@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/pip install -q torch==2.13.0
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test lint bench wheel-test test-models
+.PHONY: conformance operators demo test lint bench wheel-test test-models
 
 .venv-demo/ready: pyproject.toml
 	$(PYTHON) -m venv .venv-demo
@@ -44,3 +44,9 @@ wheel-test: $(VENV)/ready
 
 test-models: $(VENV)/zoo
 	$(BIN)/pytest -q -s suites/test_models.py
+
+conformance: $(VENV)/ready
+	$(BIN)/python -m suites.conformance $(ONLY)
+
+operators: $(VENV)/ready
+	$(BIN)/python -m tests.operator_table

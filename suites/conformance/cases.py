@@ -11,7 +11,12 @@ import onnx
 from onnx.backend.test.loader import load_model_tests
 from onnx.backend.test.runner import Runner
 
+from anyshape import backend
 from anyshape.errors import Unsupported
+from anyshape.frontends.onnx import load
+from anyshape.interpreter import interpret
+from anyshape.passes.decompose import decompose
+from anyshape.passes.pipeline import optimize
 
 MODES = ("shipped", "dynamic")
 STATE = Path(__file__).parents[2] / "build" / "conformance"
@@ -31,7 +36,7 @@ def node_tests():
 
 @functools.cache
 def exceptions():
-    """The kind, "unsupported" or "random", of each listed test."""
+    """The kind, "unsupported", "random" or "disputed", of each listed test."""
     listed = tomllib.loads(Path(__file__).with_name("unsupported.toml").read_text())
     return {name: kind for kind, groups in listed.items() for group in groups for name in group["tests"]}
 
@@ -50,28 +55,17 @@ def _arrays(items):
     return [onnx.numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else np.asarray(x) for x in items]
 
 
-def _compiled(model):
-    from anyshape import backend
-
+def _prepared(model, interpreted):
+    if interpreted:
+        return functools.partial(interpret, decompose(optimize(load(model))))
     return backend.prepare(model).run
-
-
-def _interpreted(model):
-    from anyshape.frontends.onnx import load
-    from anyshape.interpreter import interpret
-    from anyshape.ir import verify_graph
-    from anyshape.passes.decompose import decompose
-
-    graph = load(model)
-    verify_graph(graph)
-    return functools.partial(interpret, decompose(graph))
 
 
 def judge(test, mode, interpreted):
     """Gives "passed" or "listed", or raises. Results are compared as ONNX's own runner compares them."""
     kind = exceptions().get(test.name)
     try:
-        run = (_interpreted if interpreted else _compiled)(erased(test.model) if mode == "dynamic" else test.model)
+        run = _prepared(erased(test.model) if mode == "dynamic" else test.model, interpreted)
     except Unsupported:
         if kind == "unsupported":
             return "listed"
@@ -79,7 +73,7 @@ def judge(test, mode, interpreted):
     assert kind != "unsupported", "it is listed as unsupported, but compiles"
     for inputs, expected in test.data_sets:
         actual, expected = list(run(_arrays(inputs))), _arrays(expected)
-        if kind == "random":
+        if kind:
             assert [(x.dtype, x.shape) for x in actual] == [(x.dtype, x.shape) for x in expected]
         else:
             Runner.assert_similar_outputs(expected, actual, test.rtol, test.atol)

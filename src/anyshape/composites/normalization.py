@@ -23,7 +23,15 @@ def softmax(x: Value, axes: Axes = -1) -> Value:
 @rounded_once
 def log_softmax(x: Value, axes: Axes = -1) -> Value:
     shifted = x - b.reduce("max", x, axes, keepdims=True)
-    return shifted - b.log(b.reduce("add", b.exp(shifted), axes, keepdims=True))
+    return shifted - log_sum_shifted(shifted, axes)
+
+
+@rounded_once
+def log_sum_shifted(shifted: Value, axes: Axes) -> Value:
+    """`log(sum(exp(shifted)))` where the maximum is 0. Its term, 1, is kept apart, or it would swamp tiny ones."""
+    at_peak = b.equal(shifted, 0)
+    peaks = b.reduce("add", b.cast(at_peak, shifted.dtype), axes, keepdims=True)
+    return b.log1p(b.reduce("add", b.where(at_peak, 0, b.exp(shifted)), axes, keepdims=True) + (peaks - 1))
 
 
 @rounded_once

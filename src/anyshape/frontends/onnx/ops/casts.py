@@ -19,6 +19,10 @@ def convert(x: Value, dtype: DType, saturate: bool = True, round_mode: str = "up
         return _power_of_two(b.cast(x, F32), saturate, round_mode)
     if saturate and dtype.is_float and dtype.bits == 8:
         x = b.clamp(b.cast(x, F64 if x.dtype is F64 else F32), -dtype.largest, dtype.largest)
+    if x.dtype.is_float and dtype.is_integer and dtype.bits < 8:
+        # The standard leaves a value out of range undefined, and its reference implementation gives 0.
+        x, (least, most) = b.cast(x, x.dtype.arithmetic), dtype.limits
+        x = b.where((x > least - 1) & (x < most + 1), x, 0)
     return b.cast(x, dtype)
 
 
