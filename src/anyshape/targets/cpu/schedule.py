@@ -87,7 +87,8 @@ def schedule_kernel(kernel: Kernel, lanes: int) -> Schedule:
 
 
 def schedule_epilogue(epilogue: Epilogue, lanes: int) -> Schedule:
-    options = [Schedule(epilogue.rows, epilogue.columns, frozenset(axes)) for axes in (epilogue.columns[-1:], ())]
+    inner = [axis for axis in epilogue.columns[-1:] if axis.extent != 1]
+    options = [Schedule(epilogue.rows, epilogue.columns, frozenset(axes)) for axes in (inner, ())]
     return min(options, key=lambda option: _typical_cost(epilogue.kernel, option, lanes))
 
 
