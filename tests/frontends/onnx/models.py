@@ -49,3 +49,9 @@ def agrees(text, calls, opset=21, **tolerances):
                     run(*inputs)
             else:
                 assert_same(run(*inputs), peer.run(None, feeds), **tolerances)
+
+
+def several(header, constants, nodes, rank):
+    """One model with an output for each node, as compiling is what a test costs."""
+    outputs = ", ".join(f"float[{','.join('?' * rank)}] y{i}" for i in range(len(nodes)))
+    return f"({header}) => ({outputs}) {constants} {{ {' '.join(f'y{i} = {node}' for i, node in enumerate(nodes))} }}"
