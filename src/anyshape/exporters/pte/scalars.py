@@ -15,6 +15,10 @@ from anyshape.pte import schema
 _CONDITIONS = ("ge", "eq", "ne", "and", "or")
 
 
+def _product(monomial: Sequence[Atom]) -> Dim:
+    return dims.product(atom.dim for atom in monomial)
+
+
 class Scalars:
     """Computes each expression once in a scope. A condition is a Bool, and an Int only where arithmetic uses it."""
 
@@ -76,7 +80,7 @@ class Scalars:
         if len(e.terms) == 1 and not e.const:
             monomial, coefficient = e.terms[0]
             return self._fold("mul", [atom.dim for atom in monomial] + [dims.dim(coefficient)] * (coefficient != 1))
-        terms = [dims.product(atom.dim for atom in monomial) * coefficient for monomial, coefficient in e.terms]
+        terms = [_product(monomial) * coefficient for monomial, coefficient in e.terms]
         return self._fold("add", terms + [dims.dim(e.const)] * bool(e.const))
 
     def _test(self, op: str, args: Sequence[Dim]) -> int:
@@ -85,11 +89,10 @@ class Scalars:
             for other in map(self.condition, args[1:]):
                 result = self.choose(result, *((decided, other) if op == "or" else (other, decided)), kind=schema.Bool)
             return result
-        # Comparing with the constant, and not adding it, cannot overflow.
-        left, right, name = args[0] - args[0].const, -args[0].const, "ge" if op == "ge" else "eq"
-        if all(coefficient < 0 for _, coefficient in left.terms):
-            left, right, name = -left, -right, "le" if op == "ge" else "eq"
-        result = self._prim(name, self.integer(left), self._out.literal(right), kind=schema.Bool)
+        # A value read from a tensor may be at the very end of int64, so the widest term is compared and never added.
+        widest, c = max(((_product(m), c) for m, c in args[0].terms), key=lambda t: t[0].hi - t[0].lo)
+        rest, name = args[0] - widest * c, "eq" if op != "ge" else "ge" if c > 0 else "le"
+        result = self._prim(name, self.integer(widest * abs(c)), self.integer(-rest if c > 0 else rest), kind=schema.Bool)
         return self._prim("sym_not", result, kind=schema.Bool) if op == "ne" else result
 
     def _atom(self, atom: Atom) -> int:
