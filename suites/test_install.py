@@ -24,5 +24,7 @@ def test_an_install_compiles_and_runs(kind, tmp_path):
         ["compile", ROOT / "examples" / "demo.onnxtxt", "-o", "demo.anyshape"],
         ["run", "demo.anyshape", "--input", "in.npz", "-o", "out.npz"],
     ):
-        subprocess.run([tools / "anyshape", *arguments], check=True, cwd=tmp_path, env={"PATH": str(tools), "HOME": str(tmp_path)})
+        subprocess.run(
+            [tools / "anyshape", *arguments], check=True, cwd=tmp_path, env={"PATH": str(tools), "HOME": str(tmp_path)}
+        )
     np.testing.assert_allclose(np.load(tmp_path / "out.npz")["summary"], [[-1, 0.6]], rtol=1e-6)

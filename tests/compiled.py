@@ -1,0 +1,35 @@
+"""Comparing compiled code with the interpreter."""
+
+import numpy as np
+import pytest
+
+import anyshape
+from anyshape.dtypes import DType
+from anyshape.interpreter import interpret
+from anyshape.passes.decompose import decompose
+from anyshape.targets.cpu import build
+
+
+def compiled(graph, target="host"):
+    """An x86 level means the host on other machines."""
+    return anyshape.compile(graph, target=target if build.host().architecture == "x86_64" else "host")
+
+
+def agree(model, graph, inputs, exactly=False):
+    """Both give the same outputs, or both refuse the inputs."""
+    try:
+        expected = interpret(decompose(graph), inputs)
+    except anyshape.InvalidInput as error:
+        with pytest.raises(type(error)):
+            model(*inputs)
+        return
+    for (_, value), got, want in zip(graph.outputs, model(*inputs), expected, strict=True):
+        label = f"{value} of {value.prim} at {[np.shape(x) for x in inputs]}"
+        assert (got.dtype, got.shape) == (want.dtype, want.shape), label
+        dtype = DType.of(want.dtype)
+        got, want = (x.astype(dtype.arithmetic.numpy) for x in (got, want))
+        if exactly or not dtype.is_float:
+            np.testing.assert_array_equal(got, want, label)
+        else:
+            rtol = {"float16": 2e-3, "bfloat16": 2e-2}.get(dtype.label, 1e-4)
+            np.testing.assert_allclose(got, want, rtol=rtol, atol=2e-5, err_msg=label)
