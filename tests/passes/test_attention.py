@@ -7,7 +7,8 @@ import pytest
 
 from anyshape import builder as b
 from anyshape import prims
-from anyshape.composites.attention import Attention, causal_mask
+from anyshape.composites.attention import Attention
+from anyshape.composites.causality import causal_mask
 from anyshape.composites.normalization import softmax
 from anyshape.dtypes import BOOL, F16, F32, I32
 from anyshape.passes.attention import recognise_attention
@@ -180,6 +181,33 @@ def test_operands_are_read_in_place(form):
     (node,) = fused(form)
     assert [x.prim for x in node.operands[:3]] == [None] * 3
     assert all(isinstance(x.prim, prims.Broadcast) and x.operands[0].shape[1] == 1 for x in node.operands[3:])
+
+
+def triangle(s, offset=0):
+    return b.iota(s.shape[3]) - b.iota(s.shape[2])[:, None] <= offset
+
+
+CAUSAL = {
+    "replaced": (lambda s, *_: b.where(~triangle(s, 1), -5.0, s), "1", 0),
+    "added, with padding": (lambda s, keep, _: s + added(triangle(s, s.shape[3]) & keep[:, :, :1], LOWEST), "t", 1),
+    "ones compared with zero": (
+        lambda s, *_: (
+            s + b.where(b.equal(b.where(triangle(s), b.tensor(1.0, F32), 0.0), 0.0), b.tensor(-3.0, F32), 0.0)
+        ),
+        "0",
+        0,
+    ),
+    "later keys only": (lambda s, *_: s + added(~triangle(s), -3.0), "None", 1),
+    "later keys penalised or not": (lambda s, keep, _: s + added(triangle(s) | keep, -3.0), "None", 1),
+    "twice as fast": (lambda s, *_: b.where(b.iota(s.shape[3]) <= b.iota(s.shape[2])[:, None] * 2, s, -3.0), "None", 1),
+}
+
+
+@pytest.mark.parametrize("name", CAUSAL)
+def test_causality_needs_no_matrix(name):
+    change, offset, masks = CAUSAL[name]
+    (node,) = fused(scored(change))
+    assert (str(node.prim.causal), len(node.operands)) == (offset, 3 + masks)
 
 
 def test_a_mask_whose_extents_may_be_one():

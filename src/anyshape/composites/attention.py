@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from anyshape import builder as b
 from anyshape import dims, prims
+from anyshape.composites.masking import Hiding, Masking
 from anyshape.composites.normalization import softmax
 from anyshape.dims import Dim, DimLike
-from anyshape.dtypes import BF16, BOOL, F16, DType
+from anyshape.dtypes import BOOL
 from anyshape.ir import Inference, TensorType, Value, gives, invalid, needs
 
 Zeroed: TypeAlias = Literal["none", "masked", "nan"]
 """Which rows of weights become 0 instead of NaN: none, those whose every score is -inf, or all that would be NaN."""
-
-# In these types, adding so low a bias rounds away any score below 16.
-_ABSORBING_BIAS = {F16: -(2.0**15), BF16: -(2.0**12)}
 
 
 @dataclass(frozen=True)
@@ -25,8 +23,7 @@ class Attention(prims.Composite):
     """`softmax(scores) @ v`, for q `[B, H, S, D]`, k `[B, G, T, D]` and v `[B, G, T, E]`, where G divides H.
 
     A bias and then a bool mask, both `[B, H, S, T]`, follow if `biased` and `masked` say so. The scores are
-    `scale * q @ k.T`, squeezed into `softcap` unless that is 0, plus the bias. A score is replaced by `fill` where the
-    mask is false, or where its key lies more than `causal` places after its query; with `bias_last`, by `fill + bias`.
+    `scale * q @ k.T`, squeezed into `softcap` unless that is 0, and then masked as `Masking` describes.
     """
 
     scale: float
@@ -35,7 +32,7 @@ class Attention(prims.Composite):
     masked: bool = False
     causal: Dim | None = None
     fill: float = -math.inf
-    bias_last: bool = False
+    hiding: Hiding = "replace"
     zeroed: Zeroed = "none"
 
     def infer(self, *operands: TensorType) -> Inference:
@@ -63,62 +60,9 @@ class Attention(prims.Composite):
     def decompose(self, *operands: Value) -> tuple[Value, ...]:
         q, k, v, *masks = operands
         bias, mask = masks[0] if self.biased else None, masks[-1] if self.masked else None
-        if self.causal is not None:
-            earlier = causal_mask(q.shape[2], k.shape[2], self.causal)
-            mask = earlier if mask is None else mask & earlier
-        *_, weights = stages(
-            q, k, self.scale, self.softcap, Masking(bias, mask, self.fill, self.bias_last), self.zeroed
-        )
+        masking = Masking(bias, mask, self.fill, self.hiding, self.causal)
+        *_, weights = stages(q, k, self.scale, self.softcap, masking, self.zeroed)
         return (b.matmul(weights, repeat_heads(v, q.shape[1])),)
-
-
-@dataclass(frozen=True)
-class Masking:
-    """Any sequence of additions to the scores and replacements of them, in the one form that `Attention` takes."""
-
-    bias: Value | None = None
-    mask: Value | None = None
-    fill: float = -math.inf
-    bias_last: bool = False
-
-    def apply(self, scores: Value) -> Value:
-        if self.bias is not None and not self.bias_last:
-            scores = scores + self.bias
-        if self.mask is not None:
-            scores = b.where(self.mask, scores, self.fill)
-        return scores + self.bias if self.bias is not None and self.bias_last else scores
-
-    def cast(self, dtype: DType) -> Masking:
-        return self if self.bias is None else replace(self, bias=b.cast(self.bias, dtype))
-
-    def then_add(self, bias: Value) -> Masking:
-        """Where a sum in the bias's narrow type would lose the score, it is dropped: a masked row stays uniform."""
-        limit, bias = _ABSORBING_BIAS.get(bias.dtype), b.cast(bias, bias.dtype.arithmetic)
-        before = self if limit is None else self._additive(bias.dtype)._keeping(~(bias <= limit))
-        if before.bias is None:
-            return replace(before, bias=bias, bias_last=before.mask is not None)
-        if before.mask is not None and not before.bias_last:
-            before = before._additive(bias.dtype)
-        return replace(before, bias=before._bias_or_zero(bias.dtype) + bias)
-
-    def then_keep(self, mask: Value, fill: float | Value, dtype: DType) -> Masking:
-        """Replace the scores, of `dtype`, where the mask is false."""
-        if not isinstance(fill, Value) and (self.mask is None or (fill == self.fill and not self.bias_last)):
-            return replace(self._keeping(mask), fill=fill, bias_last=False)
-        before = self._additive(dtype)
-        return replace(before._keeping(mask), bias=b.where(mask, before._bias_or_zero(dtype), fill))
-
-    def _keeping(self, mask: Value) -> Masking:
-        return replace(self, mask=mask if self.mask is None else self.mask & mask)
-
-    def _bias_or_zero(self, dtype: DType) -> Value:
-        return b.tensor(0.0, dtype) if self.bias is None else self.bias
-
-    def _additive(self, dtype: DType) -> Masking:
-        """The same, with the fill moved into the bias."""
-        if self.mask is None or (self.fill == 0 and self.bias_last):
-            return replace(self, fill=0.0, bias_last=True)
-        return Masking(self.apply(b.tensor(0.0, dtype)), self.mask, 0.0, True)
 
 
 def attention(
@@ -147,34 +91,24 @@ def attention(
         masking = masking.then_add(bias if bias.dtype is q.dtype else b.cast(bias, q.dtype.arithmetic))
     if mask is not None:
         masking = masking.then_keep(mask, fill, q.dtype.arithmetic)
+    if causal is not None:
+        masking = masking.then_causal(q.shape[-2], k.shape[-2], causal, fill, q.dtype.arithmetic)
     scale = default_scale(q) if scale is None else scale
-    return b.cast(attend(q, k, v, scale, softcap, masking, zeroed, causal, fill), q.dtype)
+    return b.cast(attend(q, k, v, scale, softcap, masking, zeroed), q.dtype)
 
 
 def attend(
-    q: Value,
-    k: Value,
-    v: Value,
-    scale: float | Value,
-    softcap: float,
-    masking: Masking,
-    zeroed: Zeroed,
-    causal: DimLike | None = None,
-    causal_fill: float = -math.inf,
+    q: Value, k: Value, v: Value, scale: float | Value, softcap: float, masking: Masking, zeroed: Zeroed
 ) -> Value:
     """`attention` with its masks already combined. The result is left in the type that carries q's arithmetic."""
-    if causal is not None and masking.mask is None:
-        masking = replace(masking, fill=causal_fill, bias_last=False)
-    elif causal is not None and (masking.fill != causal_fill or masking.bias_last):
-        earlier = causal_mask(q.shape[-2], k.shape[-2], causal)
-        masking, causal = masking.then_keep(earlier, causal_fill, q.dtype.arithmetic), None
     rank = max(q.rank, k.rank, v.rank)
     q, k, v = (b.cast(b.unsqueeze(x, range(max(rank, 4) - x.rank)), q.dtype.arithmetic) for x in (q, k, v))
     if isinstance(scale, Value):
         q, scale = q * b.cast(scale, q.dtype), 1.0
-    bias, mask, causal = masking.bias, masking.mask, None if causal is None else b.simplify(causal)
+    masking = masking.with_causality_found(q.shape[-2], k.shape[-2])
+    bias, mask = masking.bias, masking.mask
     prim = Attention(
-        float(scale), softcap, bias is not None, mask is not None, causal, masking.fill, masking.bias_last, zeroed
+        float(scale), softcap, bias is not None, mask is not None, masking.causal, masking.fill, masking.hiding, zeroed
     )
     batch = b.broadcast_shapes(q.shape[:-3], k.shape[:-3], v.shape[:-3])
     groups = b.broadcast_shapes(k.shape[-3:-2], v.shape[-3:-2])
@@ -223,11 +157,6 @@ def stages(
     capped = b.tanh(scaled / softcap) * softcap if softcap else scaled
     masked = masking.apply(capped)
     return scaled, capped, masked, weights_of(masked, zeroed)
-
-
-def causal_mask(queries: DimLike, keys: DimLike, offset: DimLike | Value) -> Value:
-    """`[queries, keys]`, true where the key lies at most `offset` places after the query."""
-    return b.iota(keys, 1, 2) <= b.iota(queries, 0, 2) + offset
 
 
 def weights_of(scores: Value, zeroed: Zeroed = "none") -> Value:

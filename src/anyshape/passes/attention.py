@@ -9,7 +9,8 @@ from dataclasses import dataclass, field, replace
 
 from anyshape import builder as b
 from anyshape import prims
-from anyshape.composites.attention import Masking, Zeroed, attend
+from anyshape.composites.attention import Zeroed, attend
+from anyshape.composites.masking import Masking
 from anyshape.dims import ONE, Shape
 from anyshape.dtypes import BF16, F16, F32
 from anyshape.ir import Graph, Node, Value

@@ -9,6 +9,8 @@ from anyshape import builder as b
 from anyshape import dims
 from anyshape.composites import attention as composite
 from anyshape.composites.attention import merge_heads, split_heads
+from anyshape.composites.causality import causal_mask
+from anyshape.composites.masking import Masking
 from anyshape.dims import Dim
 from anyshape.dtypes import BOOL, F64, I64
 from anyshape.frontends.onnx.importer import Body
@@ -74,19 +76,17 @@ def attention(
         masks.append(b.iota(keys) < lengths)
         offset = lengths - queries if past_key is None else offset
     if left_window_size >= 0:
-        masks.append(~composite.causal_mask(queries, keys, offset - left_window_size - 1))
-    causal = offset if is_causal else offset + right_window_size if right_window_size >= 0 else None
-    if isinstance(causal, Value) or (causal is not None and site.wants(3)):
-        masks.append(composite.causal_mask(queries, keys, causal))
-        causal = None
-    masking = composite.Masking() if bias is None else composite.Masking().then_add(bias)
+        masks.append(~causal_mask(queries, keys, offset - left_window_size - 1))
+    if is_causal or right_window_size >= 0:
+        masks.append(causal_mask(queries, keys, offset if is_causal else offset + right_window_size))
+    masking = Masking() if bias is None else Masking().then_add(bias)
     for mask in masks:
         masking = masking.then_keep(mask, -math.inf, dtype.arithmetic)
 
     if softmax_precision is not None and dtype_of(softmax_precision) is F64:
         q, masking = b.cast(q, F64), masking.cast(F64)
     factor, softcap = composite.default_scale(q) if scale is None else scale, max(softcap, 0.0)
-    y = b.cast(composite.attend(q, k, v, factor, softcap, masking, "masked", causal), dtype)
+    y = b.cast(composite.attend(q, k, v, factor, softcap, masking, "masked"), dtype)
     results = (merge_heads(y) if merged else y, k, v)
     if not site.wants(3):
         return results

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from anyshape import builder as b
 from anyshape import dims
 from anyshape.composites import attention as composite
-from anyshape.composites.attention import Masking, merge_heads, split_heads
+from anyshape.composites.attention import merge_heads, split_heads
+from anyshape.composites.masking import Masking
 from anyshape.composites.normalization import rms_norm
 from anyshape.dims import Dim
 from anyshape.dtypes import I64
@@ -87,7 +88,9 @@ def _padded_attention(
         masking = masking.then_add(b.where(kept, b.tensor(0.0, dtype), penalty))
     if bias is not None:
         masking = masking.then_add(b.cast(bias, dtype))
-    y = composite.attend(q, k, v, scale or composite.default_scale(q), 0.0, masking, "none", causal)
+    if causal is not None:
+        masking = masking.then_causal(q.shape[2], k.shape[2], causal, -math.inf, dtype)
+    y = composite.attend(q, k, v, scale or composite.default_scale(q), 0.0, masking, "none")
     return merge_heads(b.cast(y, q.dtype))
 
 

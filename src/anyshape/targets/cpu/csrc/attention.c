@@ -15,8 +15,7 @@ typedef struct head {
     i64 problem;
     const f32 *k, *v;
     i64 k_stride, v_stride;
-    int measured;
-    f32 magnitude; /* the greatest in `k`; not finite if any in `k` or `v` is not */
+    f32 magnitude; /* the greatest in `k`, and not finite if any in `k` or `v` is not; negative until it is needed */
 } head;
 
 /* Up to AS_PANEL rows. `q` is [depth][AS_PANEL], scaled, and `sums` is [width][AS_PANEL]. */
@@ -25,6 +24,7 @@ typedef struct panel {
     f32 *q, *sums;
     const as_query *queries; /* the last is repeated to fill its vector */
     int rows, vectors;
+    f32 magnitude; /* the greatest in `q`; negative until it is needed */
 } panel;
 
 typedef struct job {
@@ -69,15 +69,16 @@ static f32 magnitude(const f32 *x, i64 stride, i64 rows, i64 columns) {
 
 static void open_head(const job *j, const as_group *g, i64 problem, head *h, f32 *room) {
     const as_attention *a = j->a;
-    *h = (head){.problem = problem, .k = g->k, .v = g->v, .k_stride = a->k.row, .v_stride = a->v.row};
+    *h = (head){problem, g->k, g->v, a->k.row, a->v.row, -1};
     if (!j->copies) return;
     f32 *values = room + whole_lines(a->keys * a->depth);
     copy_rows(room, g->k, a->k.row, a->keys, a->depth);
     copy_rows(values, g->v, a->v.row, a->keys, a->width);
-    *h = (head){.problem = problem, .k = room, .v = values, .k_stride = a->depth, .v_stride = a->width};
+    *h = (head){problem, room, values, a->depth, a->width, -1};
 }
 
 static void open_panel(const as_attention *a, panel *p) {
+    p->magnitude = -1;
     for (int v = 0; v < p->vectors; v++) {
         p->peak[v] = as_splat_f32(AS_NO_SCORE), p->total[v] = as_splat_f32(0);
         for (i64 i = 0; i < a->width; i++) *vector_at(p->sums, i, v) = as_splat_f32(0);
@@ -124,20 +125,20 @@ static effect survey(const as_attention *a, const panel *p, i64 key, i64 count) 
 }
 
 /* Whether every score of the span is certain to weigh 0 in a product with finite values, so that it changes nothing. */
-static int negligible(const as_attention *a, head *h, const panel *p, effect e) {
+static int negligible(const as_attention *a, head *h, panel *p, effect e) {
     f32 kept = e.keeps ? e.greatest_bias : AS_NO_SCORE;
-    f32 hidden = e.masks || e.cuts ? a->fill + (a->bias_last ? e.greatest_bias : 0) : AS_NO_SCORE;
+    f32 hidden = e.masks || e.cuts ? a->fill + (a->hiding == AS_HIDE_REPLACE ? 0 : e.greatest_bias) : AS_NO_SCORE;
     if (!(kept < AS_NEGLIGIBLE && hidden < AS_NEGLIGIBLE)) return 0;
-    if (!h->measured) {
+    if (h->magnitude < 0) {
         h->magnitude = magnitude(h->k, h->k_stride, a->keys, a->depth);
         h->magnitude += 0 * magnitude(h->v, h->v_stride, a->keys, a->width);
-        h->measured = 1;
     }
-    f32 reach = 2 * a->depth * h->magnitude * (e.keeps ? magnitude(p->q, AS_PANEL, a->depth, p->vectors * AS_LANES) : 0);
+    if (p->magnitude < 0) p->magnitude = magnitude(p->q, AS_PANEL, a->depth, p->vectors * AS_LANES);
+    f32 reach = 2 * a->depth * h->magnitude * p->magnitude; /* of any product, with room for its rounding */
     vi32 matters = {0};
     for (int v = 0; v < p->vectors; v++) {
         vf32 origin = as_origin(p->peak[v]);
-        vi32 below = (kept + reach - origin < AS_NEGLIGIBLE) & (hidden - origin < AS_NEGLIGIBLE);
+        vi32 below = (kept + reach - origin < AS_NEGLIGIBLE) & (hidden + reach - origin < AS_NEGLIGIBLE);
         vi32 empty = p->peak[v] == AS_NO_SCORE;
         matters |= kept == AS_NO_SCORE && hidden == AS_NO_SCORE ? ~below : ~below | empty;
     }

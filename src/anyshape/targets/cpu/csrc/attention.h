@@ -10,6 +10,8 @@ typedef struct as_heads {
     i64 batch, head, row, column;
 } as_heads;
 
+/* A hidden score becomes the fill, the fill plus the bias, or the fill plus what it would have been. */
+enum { AS_HIDE_REPLACE, AS_HIDE_REPLACE_FIRST, AS_HIDE_ADD };
 /* Which rows of weights become 0 instead of NaN. */
 enum { AS_ZERO_NONE, AS_ZERO_MASKED, AS_ZERO_NAN };
 
@@ -21,7 +23,7 @@ typedef struct as_attention {
     as_heads bias, mask; /* f32 and bool; without data if there is none */
     i64 causal;          /* how far after its query a key may lie; `keys` hides none */
     f32 scale, softcap, fill;
-    int bias_last, zeroed;
+    int hiding, zeroed;
 } as_attention;
 
 /* The epilogue gets the result as the matrix [batch * queries, heads * width], which must not be empty. */

@@ -84,7 +84,8 @@ AS_INLINE vf32 as_capped(const as_attention *a, vf32 scores) {
 }
 
 AS_INLINE vf32 as_masked(const as_attention *a, vf32 scores, vf32 bias, vi32 kept) {
-    return as_select_vf32(kept, scores + bias, a->bias_last ? a->fill + bias : as_splat_f32(a->fill));
+    vf32 beside_fill = a->hiding == AS_HIDE_ADD ? scores + bias : a->hiding == AS_HIDE_REPLACE ? (vf32){0} : bias;
+    return as_select_vf32(kept, scores + bias, beside_fill + a->fill);
 }
 
 /* The greater, or `known` if `x` is NaN. A NaN score reaches the result through its weight instead. */

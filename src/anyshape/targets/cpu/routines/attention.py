@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from anyshape import dims
 from anyshape.composites.attention import Attention
 from anyshape.dims import Dim
-from anyshape.dtypes import F32
+from anyshape.dtypes import F32, F64
 from anyshape.ir import Node
 from anyshape.kernels.buffers import Ref
 from anyshape.targets.cpu.routines.base import CpuRoutine, Site
+from anyshape.targets.cpu.spelling import literal
 
 
 class AttentionRoutine(CpuRoutine):
@@ -44,11 +45,7 @@ class AttentionRoutine(CpuRoutine):
         fields = {name: site.number(extent) for name, extent in extents.items()}
         for name, ref in zip(["q", "k", "v", *["bias"] * prim.biased, *["mask"] * prim.masked], operands, strict=True):
             fields[name] = "{" + ", ".join([site.pointer(ref), *map(site.number, ref.strides)]) + "}"
-        fields |= {"scale": _float(prim.scale), "softcap": _float(prim.softcap), "fill": _float(prim.fill)}
-        fields |= {"bias_last": str(int(prim.bias_last)), "zeroed": f"AS_ZERO_{prim.zeroed.upper()}"}
+        fields |= {name: literal(getattr(prim, name), F64) for name in ("scale", "softcap", "fill")}
+        fields |= {"hiding": f"AS_HIDE_{prim.hiding.upper()}", "zeroed": f"AS_ZERO_{prim.zeroed.upper()}"}
         problem = ", ".join(f".{name} = {value}" for name, value in fields.items())
         return f"as_attend({site.context}, &(as_attention){{{problem}}}, {site.result})"
-
-
-def _float(x: float) -> str:
-    return repr(x).replace("inf", "__builtin_inf()").replace("nan", '__builtin_nan("")')
