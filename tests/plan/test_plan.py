@@ -44,6 +44,7 @@ def layer_norm(x):
         (lambda x: (y := dense(x)) * b.sigmoid(y) + x, 1),
         (lambda x: [y := dense(x), b.exp(y)], 1),
         (lambda x: layer_norm(dense(x) + x), 2),
+        (lambda x: dense(x) * b.exp(x[0]) - b.sin(x[0]), 3),
         (lambda x: b.concat([dense(x), dense(-x)], 1), 3),
         (lambda x: b.transpose(b.reshape(dense(x), [-1, 4, 8]), [1, 0, 2]), 1),
     ],

@@ -139,7 +139,11 @@ def _transposed(x: Value, order: tuple[int, ...]) -> Value:
 
 def dynamic_quantize(x: Value) -> tuple[Value, Value, Value]:
     """`x` as uint8 over its own range, widened to hold 0, with the scale and the zero point."""
-    low, high = b.minimum(b.reduce("min", x), 0), b.maximum(b.reduce("max", x), 0)
+    # Both ends of each row come first, in one pass over memory that threads can share.
+    rows = b.unsqueeze(x if x.rank else b.unsqueeze(x, 0), -2)
+    ends = b.reduce("max", rows * b.constant([[-1], [1]], x.dtype), -1)
+    ends = b.maximum(b.reduce("max", ends, range(ends.rank - 1)), 0)
+    low, high = -ends[0], ends[1]
     scale = b.where(b.equal(high, low), 1, (high - low) / 255)
     zero_point = b.cast(b.rint(b.clamp(-low / scale, 0, 255)), U8)
     return quantize(x, scale, zero_point, U8), scale, zero_point
