@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from anyshape.errors import InvalidModel, Unsupported
+from anyshape.files import impostor, open_to_read
 from anyshape.pte import flatbuffer, schema
 from anyshape.pte.validation import validate
 
@@ -82,11 +83,14 @@ class ProgramFile:
 
 
 def _contents(source: Source, identifier: bytes, what: str) -> memoryview:
-    try:
-        data = source if isinstance(source, bytes) else Path(source).read_bytes()
-    except OSError as error:
-        raise InvalidModel(f"cannot read {os.fspath(source)!r}: {error.strerror}") from None
+    if isinstance(source, bytes):
+        data = source
+    else:
+        with open_to_read(source) as file:
+            data = file.read()
     found = data[4:8]
+    if found != identifier and (cause := impostor(data[:512])):
+        raise InvalidModel(f"the {what} {cause}")
     if found != identifier and found[:2] == identifier[:2] and found[2:].isdigit() and len(found) == 4:
         raise Unsupported(f"this {what} is of format {found.decode()}; anyshape reads {identifier.decode()}")
     if found != identifier:
@@ -106,6 +110,12 @@ def _segments(data: memoryview, base: int, spans: Sequence[schema.Span]) -> list
     if not base and any(span.size for span in spans):
         raise InvalidModel("the file is corrupt: it has segments, but no header that says where they start")
     return [_part(data, base + span.offset, span.size, f"segment {i}") for i, span in enumerate(spans)]
+
+
+def is_program(path: str | os.PathLike[str]) -> bool:
+    """Whether a file is meant as a program, by its suffix or its first bytes."""
+    with open_to_read(path) as file:
+        return Path(path).suffix.lower() == ".pte" or file.read(8)[4:] == IDENTIFIER
 
 
 def read_program(source: Source) -> ProgramFile:

@@ -123,3 +123,15 @@ _activation("silu")(activations.silu)
 _activation("mish")(activations.mish)
 _activation("hardsigmoid")(activations.hard_sigmoid)
 _activation("hardswish")(activations.hard_swish)
+
+
+@real_function("logit")
+def logit(x: Value, eps: float | None = None) -> Value:
+    x = x if eps is None or eps < 0 else b.clamp(x, eps, 1 - eps)
+    return b.log(x / (1 - x))
+
+
+@_activation("glu")
+def glu(x: Value, dim: int = -1) -> Value:
+    linear, gate = b.split(x, dim, [x.shape[b.normal_axis(dim, x.rank)] // 2] * 2)
+    return linear * b.sigmoid(gate)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Sequence
 from types import UnionType
 from typing import Any
@@ -108,11 +107,12 @@ def _build(call: pte.Call, arguments: dict[str, Any], outs: Sequence[schema.Entr
         return split_evenly(values[0], values[1], values[2], len(outs))
     if name == "unbind_copy":
         return _unbind(values[0], values[1], len(outs))
-    rule = aten.find(name, overload) if namespace == "aten" else None
-    if rule is None:
+    if namespace != "aten" or aten.find(name, overload) is None:
         raise Unsupported(f"the operator {call.name!r} is not supported")
     keywords = dict(list(arguments.items())[signature.positional :])
-    if len(outs) == 1 and isinstance(out, schema.Tensor) and "dtype" in inspect.signature(rule).parameters:
+    # An out variant that makes a tensor has no dtype parameter, as the out tensor says it.
+    makes = name == "full_like" or not any(kind.startswith("Tensor") for kind in signature.parameters.values())
+    if isinstance(out, schema.Tensor) and (makes or "dtype" in keywords):
         keywords["dtype"] = out.dtype
     return aten.call(name, overload, *values[: signature.positional], **keywords)
 
