@@ -50,3 +50,15 @@ conformance: $(VENV)/ready
 
 operators: $(VENV)/ready
 	$(BIN)/python -m tests.operator_table
+
+$(VENV)/executorch: $(VENV)/zoo
+	$(INSTALL) executorch==1.4.1
+	touch $@
+
+.PHONY: test-executorch bench-executorch
+
+test-executorch: $(VENV)/executorch
+	$(BIN)/pytest -q suites/test_executorch_writer.py suites/test_executorch_reader.py
+
+bench-executorch: $(VENV)/executorch
+	$(BIN)/python -m benchmarks.executorch_runtime

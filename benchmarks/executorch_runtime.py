@@ -7,17 +7,15 @@ Needs torch, transformers and executorch. The two programs are exported once, to
 """
 
 import argparse
-import os
 import statistics
 import time
-from pathlib import Path
 
 import numpy as np
 import torch
 
 import anyshape
+from benchmarks.zoo import HOME
 
-HOME = Path(os.environ.get("ANYSHAPE_ZOO", Path.home() / ".cache" / "anyshape-zoo"))
 PROGRAMS = {"portable": HOME / "minilm.pte", "xnnpack": HOME / "minilm_xnnpack.pte"}
 LONGEST = 256
 

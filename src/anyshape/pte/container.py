@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import os
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
@@ -13,7 +14,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from anyshape.errors import InvalidModel, Unsupported
+from anyshape.errors import AnyshapeError, InvalidModel, Unsupported
 from anyshape.files import impostor, open_to_read
 from anyshape.pte import flatbuffer, schema
 from anyshape.pte.validation import validate
@@ -82,6 +83,16 @@ class ProgramFile:
         return memoryview(_entry(self.program.inline_delegate_data, where.index, "delegate blob").data)
 
 
+@contextlib.contextmanager
+def _naming(source: Source) -> Iterator[None]:
+    try:
+        yield
+    except AnyshapeError as error:
+        if not isinstance(source, bytes) and os.fspath(source) not in str(error):
+            error.args = (f"{os.fspath(source)}: {error}",)
+        raise
+
+
 def _contents(source: Source, identifier: bytes, what: str) -> memoryview:
     if isinstance(source, bytes):
         data = source
@@ -120,6 +131,11 @@ def is_program(path: str | os.PathLike[str]) -> bool:
 
 def read_program(source: Source) -> ProgramFile:
     """Decode and check a `.pte` file, given its path or its bytes."""
+    with _naming(source):
+        return _read_program(source)
+
+
+def _read_program(source: Source) -> ProgramFile:
     data = _contents(source, IDENTIFIER, "ExecuTorch program")
     size, base = _header(data, _SHORTEST_HEADER) if data[8:12] == b"eh00" else (len(data), 0)
     program = flatbuffer.decode(schema.Program, _part(data, 0, size, "the program"))
@@ -140,13 +156,14 @@ def read_program(source: Source) -> ProgramFile:
 
 def read_external_data(source: Source) -> dict[str, tuple[schema.TensorLayout | None, memoryview]]:
     """The entries of a `.ptd` file, by name."""
-    data = _contents(source, b"FT01", "ExecuTorch data file")
-    if data[8:12] != b"FH01":
-        raise InvalidModel("the data file is truncated or corrupt: it has no header")
-    start, size, base, _ = _header(data, _EXTERNAL_HEADER)
-    root = flatbuffer.decode(schema.ExternalData, _part(data, 0, start + size, "the table of contents"))
-    segments = _segments(data, base, root.segments)
-    return {named.key: (named.layout, _entry(segments, named.segment, "segment")) for named in root.named_data}
+    with _naming(source):
+        data = _contents(source, b"FT01", "ExecuTorch data file")
+        if data[8:12] != b"FH01":
+            raise InvalidModel("the data file is truncated or corrupt: it has no header")
+        start, size, base, _ = _header(data, _EXTERNAL_HEADER)
+        root = flatbuffer.decode(schema.ExternalData, _part(data, 0, start + size, "the table of contents"))
+        segments = _segments(data, base, root.segments)
+        return {named.key: (named.layout, _entry(segments, named.segment, "segment")) for named in root.named_data}
 
 
 class Segment:
