@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/pip install -q torch==2.13.0
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: conformance operators demo test lint bench wheel-test test-models
+.PHONY: conformance-torch torch-models bench-torch conformance operators demo test lint bench wheel-test test-models
 
 .venv-demo/ready: pyproject.toml
 	$(PYTHON) -m venv .venv-demo
@@ -62,3 +62,12 @@ test-executorch: $(VENV)/executorch
 
 bench-executorch: $(VENV)/executorch
 	$(BIN)/python -m benchmarks.executorch_runtime
+
+conformance-torch: $(VENV)/ready
+	$(BIN)/python -m suites.opinfo --jobs 2
+
+torch-models: $(VENV)/zoo
+	$(BIN)/pytest -q suites/test_torch_models.py
+
+bench-torch: $(VENV)/zoo
+	$(BIN)/python -m benchmarks.pytorch $(ONLY)

@@ -9,11 +9,13 @@ from anyshape.frontends.aten import (
     gradients,
     indexing,
     layers,
+    linear_algebra,
     products,
     random,
     reductions,
     sampling,
     spatial,
+    special,
     unary,
     views,
 )

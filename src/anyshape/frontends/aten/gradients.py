@@ -6,10 +6,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from anyshape import builder as b
+from anyshape.composites import pool
 from anyshape.composites.convolution import conv_transpose
 from anyshape.dims import DimLike
+from anyshape.frontends.aten import spatial
 from anyshape.frontends.aten.registry import rule
 from anyshape.frontends.aten.scalars import literal
+from anyshape.frontends.aten.spatial import Sizes
 from anyshape.ir import Value
 from anyshape.prims import Window
 
@@ -49,8 +52,7 @@ def convolution_backward(
     output_mask: Sequence[bool],
 ) -> tuple[Value | None, ...]:
     rank, count = weight.rank - 2, literal(groups, "number of groups")
-    strides, pads, dilations = (list(n) * (rank if len(n) == 1 else 1) for n in (stride, padding, dilation))
-    window = b.window(rank, literal(strides, "stride"), literal(dilations, "dilation"), pads, pads)
+    window = spatial.window_of(rank, stride, padding, dilation)
     larger, smaller = (gradient, x) if transposed else (x, gradient)
 
     def of_input() -> Value:
@@ -72,3 +74,36 @@ def max_pool_backward(gradient: Value, x: Value, *arguments: Any) -> Value:
         b.flatten(v, v.rank - 2) for v in (b.full(x.shape, 0, x.dtype), arguments[-1], gradient)
     )
     return b.reshape(b.put_along(planes, positions, updates, -1, "add"), x.shape)
+
+
+@rule("_adaptive_avg_pool2d_backward")
+def adaptive_average_pool_backward(gradient: Value, x: Value) -> Value:
+    for extent in x.shape[-2:]:
+        gradient = b.swapaxes(gradient, -1, -2)
+        count = gradient.shape[-1]
+        cell, position = b.iota(count, 0, 2), b.iota(extent)
+        inside = b.cast(((position + 1) * count > cell * extent) & (position * count < (cell + 1) * extent), x.dtype)
+        gradient = b.matmul(gradient, inside / b.reduce("add", inside, 1, keepdims=True))
+    return gradient
+
+
+@rule("avg_pool2d_backward")
+def average_pool_backward(
+    gradient: Value,
+    x: Value,
+    kernel: Sizes,
+    stride: Sizes,
+    padding: Sizes,
+    ceil_mode: bool,
+    count_include_pad: bool,
+    divisor: int | None = None,
+) -> Value:
+    sizes = spatial.each(kernel, 2)
+    window = spatial.window_of(2, spatial.each(stride, 2) or sizes, padding, 1)
+    ones = b.full((1, 1, *x.shape[-2:]), 1, x.dtype)
+    share = pool.average_pool(ones, sizes, window, ceil_mode, count_include_pad)
+    share = share / pool.sum_pool(ones, sizes, window, ceil_mode)
+    planes = b.reshape(gradient / divisor if divisor else gradient * share[0], (-1, 1, *gradient.shape[-2:]))
+    spread = conv_transpose(planes, b.full((1, 1, *sizes), 1, x.dtype), b.window(2, window.strides))
+    beyond = [n + pad - reached for n, pad, reached in zip(x.shape[-2:], window.before, spread.shape[2:], strict=True)]
+    return b.reshape(b.pad(spread, [0, 0, *(-pad for pad in window.before)], [0, 0, *beyond]), x.shape)

@@ -195,6 +195,11 @@ def select_scatter(x: Value, source: Value, dim: int, index: DimLike) -> Value:
     return b.where(b.equal(b.iota(x.shape[axis], axis, x.rank), position), b.unsqueeze(row, axis), x)
 
 
+@rule("put")
+def put(x: Value, index: Value, source: Value, accumulate: bool = False) -> Value:
+    return b.reshape(index_put(b.flatten(x), [b.flatten(index)], b.flatten(source), accumulate), x.shape)
+
+
 @rule("masked_select")
 def masked_select(x: Value, mask: Value) -> Value:
     x, mask = b.broadcast(x, mask)
@@ -270,3 +275,14 @@ def bincount(x: Value, weights: Value | None = None, minlength: DimLike = 0) -> 
     bins = dims.maximum(b.read_scalar(b.maximum(b.reduce("max", b.cast(x, I64)), -1)) + 1, minlength)
     amounts = b.constant(1, I64) if weights is None else b.cast(weights, F32 if weights.dtype is F32 else F64)
     return b.scatter(b.full([bins], 0, amounts.dtype), [0], [x], amounts, "add", checked=False)
+
+
+@rule("histc")
+def histc(x: Value, bins: int = 100, min: Scalar = 0, max: Scalar = 0) -> Value:
+    """Equal limits stand for the data's own."""
+    values = b.flatten(x)
+    lo, hi = convert(min, x.dtype), convert(max, x.dtype)
+    lo, hi = (b.where(b.equal(lo, hi), b.reduce(end, values), given) for end, given in (("min", lo), ("max", hi)))
+    lo, hi = b.where(b.equal(lo, hi), lo - 1, lo), b.where(b.equal(lo, hi), hi + 1, hi)
+    positions, counted = b.cast((values - lo) * bins / (hi - lo), I64), (values >= lo) & (values <= hi)
+    return b.scatter(b.full([bins], 0, x.dtype), [0], [positions], b.cast(counted, x.dtype), "add", checked=False)

@@ -36,6 +36,11 @@ def addmm(bias: Value, x: Value, y: Value, beta: Scalar = 1, alpha: Scalar = 1) 
     return b.cast(product, x.dtype)
 
 
+@rule("addbmm")
+def addbmm(bias: Value, x: Value, y: Value, beta: Scalar = 1, alpha: Scalar = 1) -> Value:
+    return addmm(bias, b.flatten(b.swapaxes(x, 0, 1), 1), b.flatten(y, 0, 2), beta, alpha)
+
+
 @rule("linear")
 def linear(x: Value, weight: Value, bias: Value | None = None) -> Value:
     columns = b.swapaxes(weight, 0, 1) if weight.rank == 2 else weight

@@ -12,7 +12,7 @@ from anyshape.composites.unique import unique
 from anyshape.dims import DimLike
 from anyshape.dtypes import BOOL, I64, U8, DType
 from anyshape.frontends.aten.promotion import Scalar, convert, floating, need_float, widen
-from anyshape.frontends.aten.registry import rule
+from anyshape.frontends.aten.registry import call, rule
 from anyshape.frontends.aten.scalars import literal
 from anyshape.frontends.aten.views import with_axis
 from anyshape.ir import Value
@@ -130,6 +130,20 @@ def logsumexp(x: Value, dim: Axes, keepdim: bool = False) -> Value:
     return result if keepdim else b.squeeze(result, axes)
 
 
+@rule("logcumsumexp")
+def logcumsumexp(x: Value, dim: int) -> Value:
+    """By doubling the span of each partial sum, since no one shift keeps every prefix in range."""
+    rows = b.moveaxis(with_axis(need_float(x)), dim, -1)
+    positions = b.iota(rows.shape[-1])
+
+    def double(sums: Value, span: dims.Dim) -> list[Value | dims.Dim]:
+        earlier = b.take(sums, positions - span, -1, checked=False)
+        return [b.where(positions >= span, call("logaddexp", "", sums, earlier), sums), span * 2]
+
+    sums, _ = b.while_loop([rows, 1], lambda _, span: span < rows.shape[-1], double)
+    return b.cast(b.reshape(b.moveaxis(sums, -1, dim), x.shape), x.dtype)
+
+
 @rule("linalg_vector_norm")
 def vector_norm(
     x: Value, ord: Scalar = 2, dim: Axes = None, keepdim: bool = False, dtype: DType | None = None
@@ -222,6 +236,16 @@ def median(x: Value, dim: int, keepdim: bool = False) -> tuple[Value, Value]:
 @rule("nanmedian.dim")
 def nanmedian(x: Value, dim: int, keepdim: bool = False) -> tuple[Value, Value]:
     return _order_statistic(x, dim, keepdim, lambda rows: (_count_numbers(rows) - 1) // 2)
+
+
+@rule("mode.default", "mode.values")
+def mode(x: Value, dim: int = -1, keepdim: bool = False) -> tuple[Value, Value]:
+    def end_of_longest_run(rows: Value) -> Value:
+        ordered, positions = _sorted(rows, -1, False)[0], b.iota(rows.shape[-1])
+        starts = b.where(b.equal(ordered, b.take(ordered, positions - 1, -1, checked=False)), 0, positions)
+        return b.arg_reduce("max", positions - b.scan("max", starts, -1), -1, keepdims=True)
+
+    return _order_statistic(x, dim, keepdim, end_of_longest_run)
 
 
 rule("median.default")(lambda x: median(b.flatten(x), 0)[0])

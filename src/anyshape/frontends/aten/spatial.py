@@ -21,15 +21,15 @@ from anyshape.ir import Value
 Sizes = DimLike | Sequence[DimLike]
 
 
-def _each(sizes: Sizes, rank: int) -> list[Any]:
+def each(sizes: Sizes, rank: int) -> list[Any]:
     """One number stands for every spatial axis."""
     listed = list(sizes) if isinstance(sizes, Sequence) else [sizes]
     return listed * rank if len(listed) == 1 else listed
 
 
-def _window(rank: int, stride: Sizes, padding: Sizes, dilation: Sizes) -> prims.Window:
-    strides, dilations = (literal(_each(steps, rank), "stride and dilation") for steps in (stride, dilation))
-    return b.window(rank, strides, dilations, _each(padding, rank), _each(padding, rank))
+def window_of(rank: int, stride: Sizes, padding: Sizes, dilation: Sizes) -> prims.Window:
+    strides, dilations = (literal(each(steps, rank), "stride and dilation") for steps in (stride, dilation))
+    return b.window(rank, strides, dilations, each(padding, rank), each(padding, rank))
 
 
 def _batched(x: Value, rank: int, function: Callable[[Value], Value]) -> Value:
@@ -51,14 +51,14 @@ def convolution(
 ) -> Value:
     same_dtype(x, weight, bias)
     rank, groups = weight.rank - 2, literal(groups, "number of groups")
-    window = _window(rank, stride, 0 if isinstance(padding, str) else padding, dilation)
+    window = window_of(rank, stride, 0 if isinstance(padding, str) else padding, dilation)
     if padding == "same":
         window = shared.same_padding(x.shape[-rank:], weight.shape[2:], window.strides, window.dilations)
     filters, offsets = widen(weight), None if bias is None else widen(bias)
 
     def apply(images: Value) -> Value:
         if transposed:
-            return shared.conv_transpose(images, filters, window, groups, offsets, _each(output_padding, rank))
+            return shared.conv_transpose(images, filters, window, groups, offsets, each(output_padding, rank))
         return b.conv(images, filters, window, groups, offsets)
 
     return b.cast(_batched(widen(x), rank, apply), x.dtype)
@@ -101,8 +101,8 @@ def _pool_by(
     dilation: Sizes = 1,
     ceil_mode: bool = False,
 ) -> Value:
-    sizes = literal(_each(kernel, rank), "window size")
-    window = _window(rank, _each(stride, rank) or sizes, padding, dilation)
+    sizes = literal(each(kernel, rank), "window size")
+    window = window_of(rank, each(stride, rank) or sizes, padding, dilation)
     return _batched(x, rank, lambda images: function(images, sizes, window, ceil_mode))
 
 
@@ -136,7 +136,7 @@ def _cells(x: Value, axis: int, count: DimLike) -> tuple[Value, Value]:
 
 
 def _adaptive_average_pool(rank: int, x: Value, size: Sizes) -> Value:
-    counts = _each(size, rank)
+    counts = each(size, rank)
     if all(count == 1 for count in counts):
         return b.mean(x, range(-rank, 0), keepdims=True)
     y = widen(x)
@@ -150,7 +150,7 @@ def _adaptive_average_pool(rank: int, x: Value, size: Sizes) -> Value:
 
 def _adaptive_max_pool(rank: int, x: Value, size: Sizes) -> tuple[Value, Value]:
     values, places = x, b.reshape(b.iota(dims.product(x.shape[-rank:])), x.shape[-rank:])
-    for axis, count in zip(range(x.rank - 1, -1, -1), _each(size, rank)[::-1], strict=False):
+    for axis, count in zip(range(x.rank - 1, -1, -1), each(size, rank)[::-1], strict=False):
         positions, _ = _cells(x, axis, count)
         cells = [b.take(part, positions, axis, checked=False) for part in b.broadcast(values, places)]
         best = b.arg_reduce("max", cells[0], axis + 1, keepdims=True)
@@ -205,7 +205,7 @@ for _rank in (1, 2, 3):
 @rule("im2col")
 def im2col(x: Value, kernel: Sizes, dilation: Sizes, padding: Sizes, stride: Sizes) -> Value:
     def apply(images: Value) -> Value:
-        taps = shared.windows(images, _each(kernel, 2), _window(2, stride, padding, dilation))
+        taps = shared.windows(images, each(kernel, 2), window_of(2, stride, padding, dilation))
         return b.flatten(b.flatten(b.moveaxis(taps, (4, 5), (2, 3)), 4), 1, 4)
 
     return _batched(x, 2, apply)
@@ -213,8 +213,8 @@ def im2col(x: Value, kernel: Sizes, dilation: Sizes, padding: Sizes, stride: Siz
 
 @rule("col2im")
 def col2im(x: Value, size: Sizes, kernel: Sizes, dilation: Sizes, padding: Sizes, stride: Sizes) -> Value:
-    extents, sizes = dims.as_shape(_each(size, 2)), literal(_each(kernel, 2), "window size")
-    window = _window(2, stride, padding, dilation)
+    extents, sizes = dims.as_shape(each(size, 2)), literal(each(kernel, 2), "window size")
+    window = window_of(2, stride, padding, dilation)
     positions = window.positions(extents, dims.as_shape(sizes))
     coordinates = shared.window_coordinates(positions, sizes, window)
     inside = shared.taps_inside(coordinates, extents, window)

@@ -108,6 +108,8 @@ class Importer:
             return self._size(node.args[0].meta["val"].stride(args[1]))
         if name == "sym_storage_offset":
             return self._size(node.args[0].meta["val"].storage_offset())
+        if name == "sym_is_contiguous":
+            return bool(node.args[0].meta["val"].is_contiguous(memory_format=(*args, torch.contiguous_format)[1]))
         if not has_rule(node.target):
             raise Unsupported(f"the operator {node.target} is not supported ({_describe(node)})")
         # Rules name their positional parameters as they like, so any given by keyword go back in their places.
@@ -145,5 +147,3 @@ class Importer:
             if traced.dtype is torch.float64 and result.dtype is not F64:
                 raise Unsupported(f"{_describe(node)} was traced with float64 as the default dtype; give it a dtype")
         return result
-
-

@@ -23,7 +23,6 @@ from anyshape.frontends.torch.tensors import to_array
 from anyshape.ir import Graph, Value
 
 
-
 def import_program(original: ExportedProgram, options: b.ImportOptions) -> Graph:
     program = decomposed(original)
     signature = program.graph_signature
