@@ -1,0 +1,34 @@
+"""The attention routine, against the decomposition."""
+
+import numpy as np
+import pytest
+
+import anyshape
+from anyshape.composites.attention import attention
+from tests.cases.replay import assert_same
+from tests.graphs import trace
+from tests.targets.cpu.attending import attending, operands
+from tests.targets.cpu.test_matmul import TARGETS
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_agrees_with_the_decomposition(target):
+    case = attending()
+    model = anyshape.compile(case.graph(), target=target, threads=3)
+    for inputs, outputs in case.runs():
+        assert_same(model(*inputs), outputs)
+
+
+def test_threads_change_no_bit(tmp_path):
+    anyshape.compile(attending().graph()).save(tmp_path / "model")
+    models = [anyshape.load(tmp_path / "model", threads=threads) for threads in (1, 2, 5)]
+    for size in (1, 3, 3, 1, 900, 64, 64), (2, 2, 2, 150, 300, 32, 32):
+        inputs = operands(*size)
+        assert len({np.stack(model(*inputs)).tobytes() for model in models}) == 1
+
+
+def test_a_long_causal_sequence_needs_no_square():
+    """Its scores would take 6 GB."""
+    model = anyshape.compile(trace(lambda q, v: attention(q, q, v, causal=0), "float32[s,1]", "float32[s,1]"))
+    values = np.arange(40_000, dtype=np.float32)[:, None]
+    assert_same(model(np.zeros_like(values), values), [values / 2])
