@@ -70,4 +70,5 @@ torch-models: $(VENV)/zoo
 	$(BIN)/pytest -q suites/test_torch_models.py
 
 bench-torch: $(VENV)/zoo
-	$(BIN)/python -m benchmarks.pytorch $(ONLY)
+	$(BIN)/python -m benchmarks $(or $(ONLY),minilm resnet50) --json build/bench/pytorch.json \
+		--engines anyshape anyshape-export anyshape-dynamo eager torch.compile onnxruntime

@@ -3,6 +3,7 @@
 import os
 import statistics
 import time
+from functools import partial
 from pathlib import Path
 
 from benchmarks import workloads, zoo
@@ -48,8 +49,42 @@ def _openvino():
     return load
 
 
+def _anyshape_export():
+    import anyshape
+    from benchmarks import torch_models
+
+    def load(model):
+        compiled = anyshape.compile(torch_models.program(model), threads=THREADS)
+        return lambda feeds: compiled(*feeds.values())
+
+    return load
+
+
+def _pytorch(backend):
+    """Eager, or with a backend under `torch.compile`, whose dimensions stay dynamic as every other engine's do."""
+    import torch
+
+    from benchmarks import torch_models
+
+    torch.set_num_threads(THREADS)
+    torch.set_grad_enabled(False)
+
+    def load(model):
+        module = torch_models.module(model)
+        function = module if backend is None else torch.compile(module, backend=backend, dynamic=True)
+        return lambda feeds: [x.numpy() for x in function(*torch_models.tensors(feeds))]
+
+    return load
+
+
 # Each does its imports, which are not timed, and gives a function that loads a model.
 ENGINES = {"anyshape": _anyshape, "onnxruntime": _onnxruntime, "openvino": _openvino}
+ENGINES |= {
+    "anyshape-export": _anyshape_export,
+    "anyshape-dynamo": partial(_pytorch, "anyshape"),
+    "eager": partial(_pytorch, None),
+    "torch.compile": partial(_pytorch, "inductor"),
+}
 
 
 def _seconds(function, *arguments):

@@ -7,7 +7,7 @@ import transformers
 from benchmarks import workloads, zoo
 
 
-class _Wrapped(torch.nn.Module):
+class Wrapped(torch.nn.Module):
     def __init__(self, model, function):
         super().__init__()
         self.model, self.function = model, function
@@ -23,7 +23,7 @@ def _export(model, function, inputs, outputs, to):
     names = {"input_names": list(inputs), "output_names": outputs}
     with torch.no_grad():
         torch.onnx.export(
-            _Wrapped(model, function).eval(),
+            Wrapped(model, function).eval(),
             examples,
             to,
             dynamic_shapes=(axes,),
@@ -33,7 +33,7 @@ def _export(model, function, inputs, outputs, to):
         )
 
 
-def _load(kind, repo):
+def load(kind, repo):
     return getattr(transformers, kind).from_pretrained(repo, dtype=torch.float32).eval()
 
 
@@ -43,7 +43,7 @@ def _any_image(model, to):
 
 
 def image_classifier(repo, to):
-    _any_image(_load("AutoModelForImageClassification", repo), to)
+    _any_image(load("AutoModelForImageClassification", repo), to)
 
 
 def untrained_convnext(to):
@@ -54,26 +54,26 @@ def untrained_convnext(to):
 
 def fixed_image_classifier(repo, to):
     inputs = {"pixel_values": (torch.randn(2, 3, 224, 224), {0: "batch"})}
-    _export(_load("AutoModelForImageClassification", repo), lambda m, x: m(x).logits, inputs, ["logits"], to)
+    _export(load("AutoModelForImageClassification", repo), lambda m, x: m(x).logits, inputs, ["logits"], to)
 
 
 def speech_recogniser(repo, to):
     inputs = {"input_values": (torch.randn(2, 16000), {0: "batch", 1: "samples"})}
-    _export(_load("AutoModelForCTC", repo), lambda m, x: m(x).logits, inputs, ["logits"], to)
+    _export(load("AutoModelForCTC", repo), lambda m, x: m(x).logits, inputs, ["logits"], to)
 
 
 def text_encoder(kind, repo, to):
     axes = {0: "batch", 1: "seq"}
     inputs = {name: (torch.full((2, 9), fill), axes) for name, fill in (("input_ids", 99), ("attention_mask", 1))}
-    _export(_load(kind, repo), lambda m, ids, mask: m(ids, attention_mask=mask)[0], inputs, ["last_hidden_state"], to)
+    _export(load(kind, repo), lambda m, ids, mask: m(ids, attention_mask=mask)[0], inputs, ["last_hidden_state"], to)
 
 
 def whisper_encoder(repo, to):
     inputs = {"input_features": (torch.randn(2, 80, 3000), {0: "batch"})}
-    _export(_load("WhisperModel", repo).encoder, lambda m, x: m(x)[0], inputs, ["last_hidden_state"], to)
+    _export(load("WhisperModel", repo).encoder, lambda m, x: m(x)[0], inputs, ["last_hidden_state"], to)
 
 
-def _decoder_step(model, ids, mask, positions, *past):
+def decoder_step(model, ids, mask, positions, *past):
     cache = transformers.DynamicCache(config=model.config)
     for layer, (key, value) in enumerate(zip(past[::2], past[1::2], strict=True)):
         cache.update(key, value, layer)
@@ -84,7 +84,7 @@ def _decoder_step(model, ids, mask, positions, *past):
 
 
 def decoder(repo, to):
-    model = _load("AutoModelForCausalLM", repo)
+    model = load("AutoModelForCausalLM", repo)
     config = model.config
     heads = getattr(config, "num_key_value_heads", config.num_attention_heads)
     parts = workloads.cache_names(config.num_hidden_layers)
@@ -95,7 +95,7 @@ def decoder(repo, to):
     }
     width = config.hidden_size // config.num_attention_heads
     inputs |= {f"past.{part}": (torch.randn(2, heads, 7, width), {0: "batch", 2: "past"}) for part in parts}
-    _export(model, _decoder_step, inputs, ["logits", *(f"present.{part}" for part in parts)], to)
+    _export(model, decoder_step, inputs, ["logits", *(f"present.{part}" for part in parts)], to)
 
 
 def half_precision(name, to):
