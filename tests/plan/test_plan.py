@@ -41,6 +41,7 @@ def layer_norm(x):
     [
         (lambda x: b.tanh(b.transpose(x, [1, 0])[::2] + 1), 1),
         (layer_norm, 1),
+        (lambda x: b.exp(b.reshape(b.transpose(b.reshape(dense(x), [-1, 2, 16]), [1, 0, 2]), [-1, 16])), 1),
         (lambda x: (y := dense(x)) * b.sigmoid(y) + x, 1),
         (lambda x: [y := dense(x), b.exp(y)], 1),
         (lambda x: layer_norm(dense(x) + x), 2),

@@ -7,12 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from anyshape import dims, prims
-from anyshape.dims import Dim
 from anyshape.dtypes import DType
 from anyshape.kernels.buffers import Buffer, Ref
-from anyshape.kernels.fusion import rounded
+from anyshape.kernels.fusion import axes_of, positions, rounded
 from anyshape.kernels.kernel import Kernel, Store, typical
-from anyshape.kernels.scalar import Affine, Apply, Axis, Expr, Load, Rewriter, Tile, flat_position, new_axis, volume
+from anyshape.kernels.scalar import Affine, Apply, Axis, Load, Rewriter, Tile, flat_position, new_axis
 
 _NARROWEST_ROW = 8
 
@@ -33,47 +32,46 @@ class Epilogue:
         return self.kernel.parallel[self.rank :]
 
     def keeping(self, buffers: set[Buffer]) -> Epilogue:
+        """Without the stores to any other buffer, and with no more axes than the rest need."""
         stores = tuple(store for store in self.kernel.stores if store.buffer in buffers)
-        return Epilogue(dataclasses.replace(self.kernel, stores=stores), self.rank)
+        # As row axes, the columns are merged with each other but not with the rows.
+        apart = dataclasses.replace(self.kernel, parallel=self.rows, row=self.columns, stores=stores).coalesced()
+        return Epilogue(dataclasses.replace(apart, parallel=apart.parallel + apart.row, row=()), len(apart.parallel))
 
 
 def plain_epilogue(result: Ref, order: Sequence[int], column_axes: int, dtype: DType) -> Epilogue:
     """Stores each tile as it is."""
     extents = [result.shape[axis] for axis in order]
-    axes = (new_axis(dims.product(extents[:-column_axes])), new_axis(dims.product(extents[-column_axes:])))
+    rows, columns = (
+        axes_of(positions((dims.product(part),))) for part in (extents[:-column_axes], extents[-column_axes:])
+    )
+    axes = (*rows, *columns)
     store = Store(result.buffer, flat_position(axes), rounded(Tile(dtype.arithmetic, axes), dtype))
-    return Epilogue(Kernel(axes, (), (store,)), 1)
+    return Epilogue(Kernel(axes, (), (store,)), len(rows))
 
 
-def _as_matrix(kernel: Kernel, address: Affine, width: Dim, size: Dim) -> Epilogue | None:
-    """The kernel with its axes in the order of `address`, split where a row of `width` ends, if that covers `size`."""
-    axes = sorted(kernel.parallel, key=lambda axis: -typical(address.stride(axis)))
-    if not address.same_as(flat_position(axes)) or volume(axes) is not size:
-        return None
-    kernel = dataclasses.replace(kernel, parallel=tuple(axes)).coalesced()
-    axes = list(kernel.parallel)
-    for cut in range(len(axes), -1, -1):
-        missing = dims.exact_quotient(width, volume(axes[cut:]))
-        if missing == 1:
-            return Epilogue(kernel, cut)
-        outer = dims.exact_quotient(axes[cut - 1].extent, missing) if cut and missing is not None else None
-        if missing is not None and outer is not None and outer != 1:
-            halves = [new_axis(outer), new_axis(missing)]
-            rewriter = Rewriter({axes[cut - 1]: flat_position(halves)})
-            return Epilogue(kernel.rewritten(rewriter, axes[: cut - 1] + halves + axes[cut:]), cut)
-    return None
+def _spanning(axes: Sequence[Axis], address: Affine) -> list[Axis] | None:
+    """The axes, outermost first, if the address visits consecutive elements from 0 in that order."""
+    ordered = sorted(axes, key=lambda axis: -typical(address.stride(axis)))
+    return ordered if address.same_as(flat_position(ordered)) else None
 
 
-def _common(a: Sequence[Axis], b: Sequence[Axis], positions: dict[Axis, Affine]) -> Sequence[Axis] | None:
-    """Axes that can stand for both runs, which span the same space. `positions` gets the replacements."""
-    if len(b) <= 1 or len(a) <= 1:
-        fine, coarse = (a, b) if len(b) <= 1 and len(a) >= len(b) else (b, a)
-        positions.update((axis, flat_position(fine)) for axis in coarse)
-        return fine
-    if [axis.extent for axis in a] == [axis.extent for axis in b]:
-        positions.update((theirs, ours.position) for ours, theirs in zip(a, b, strict=True))
-        return a
-    return None
+def _refine(ours: list[Axis], theirs: list[Axis]) -> dict[Axis, list[Axis]] | None:
+    """Two ways to count the same elements, cut into common pieces: each axis's own, outermost first."""
+    pieces: dict[Axis, list[Axis]] = {axis: [] for axis in ours + theirs}
+    left, right = ([(axis, axis.extent) for axis in axes] for axes in (ours, theirs))
+    while left and right:
+        extents = (left[-1][1], right[-1][1])
+        common = next((a for a, b in (extents, extents[::-1]) if dims.exact_quotient(b, a) is not None), None)
+        if common is None:
+            return None
+        piece = new_axis(common)
+        for remaining in (left, right):
+            axis, extent = remaining.pop()
+            pieces[axis].insert(0, piece)
+            if (rest := dims.exact_quotient(extent, common)) is not None and rest != 1:
+                remaining.append((axis, rest))
+    return None if left or right else pieces
 
 
 def absorb(epilogue: Epilogue, kernel: Kernel, whole: set[Buffer]) -> Epilogue | None:
@@ -85,27 +83,22 @@ def absorb(epilogue: Epilogue, kernel: Kernel, whole: set[Buffer]) -> Epilogue |
         return None
     stores = {store.buffer: store for store in epilogue.kernel.stores}
     reads = [e for e in kernel.loads() if e.buffer in stores]
-    dense = flat_position(epilogue.kernel.parallel)
+    read_at, stored_at = reads[0].address, stores[reads[0].buffer].address
     if not all(
-        e.buffer in whole and stores[e.buffer].address.same_as(dense) and e.address.same_as(reads[0].address)
-        for e in reads
+        e.buffer in whole and e.address.same_as(read_at) and stores[e.buffer].address.same_as(stored_at) for e in reads
     ):
         return None
-    other = _as_matrix(kernel, reads[0].address, volume(epilogue.columns), volume(epilogue.kernel.parallel))
-    if other is None:
+    ours, theirs = _spanning(epilogue.kernel.parallel, stored_at), _spanning(kernel.parallel, read_at)
+    pieces = None if ours is None or theirs is None else _refine(ours, theirs)
+    if pieces is None:
         return None
-    positions: dict[Axis, Affine] = {}
-    rows, columns = _common(epilogue.rows, other.rows, positions), _common(epilogue.columns, other.columns, positions)
-    if rows is None or columns is None or _is_wasteful(other.kernel, columns):
+    moved = {axis: flat_position(parts) for axis, parts in pieces.items()}
+    rows, columns = ([piece for axis in axes for piece in pieces[axis]] for axes in (epilogue.rows, epilogue.columns))
+    if _is_wasteful(kernel, columns):
         return None
-    axes = [*rows, *columns]
-    first = epilogue.kernel.rewritten(Rewriter(positions), axes)
+    first = epilogue.kernel.rewritten(Rewriter(moved), rows + columns)
     values = {store.buffer: store.value for store in first.stores}
-
-    def forwarded(e: Expr) -> Expr | None:
-        return values.get(e.buffer) if isinstance(e, Load) else None
-
-    second = other.kernel.rewritten(Rewriter(positions, forwarded), axes)
+    second = kernel.rewritten(Rewriter(moved, lambda e: values.get(e.buffer) if isinstance(e, Load) else None), ())
     origins = tuple(dict.fromkeys(first.origins + second.origins))
     merged = dataclasses.replace(first, stores=first.stores + second.stores, origins=origins, reason=second.reason)
     return Epilogue(merged, len(rows))

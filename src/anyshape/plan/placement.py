@@ -151,8 +151,13 @@ class Placer:
                 self._launch(value, ref, reason)
 
     def _launch(self, value: Value, ref: Ref, reason: str) -> None:
-        fuser, position = Fuser(self), fusion.positions(ref.shape)
-        store = Store(ref.buffer, fusion.address_in(ref, position), fuser.pull(value, position[: value.rank]))
+        position = fusion.positions(ref.shape)
+        while True:
+            # Whatever a pull has to put in memory on its way, the next one loads instead of computing.
+            fuser, launched = Fuser(self), len(self.steps)
+            store = Store(ref.buffer, fusion.address_in(ref, position), fuser.pull(value, position[: value.rank]))
+            if launched == len(self.steps):
+                break
         self.steps.append(Launch(fuser.kernel(fusion.in_memory_order(ref, position), store, reason)))
 
     def _serial_fuser(self, value: Value, position: fusion.Position) -> Fuser:

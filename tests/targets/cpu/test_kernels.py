@@ -35,6 +35,12 @@ def count_down(x):
     return b.for_loop(x.shape[1] % 4, [x, x], body, stacked=1)
 
 
+def shuffled(x):
+    y = b.matmul(b.reduce("add", x * 0.1, 1, keepdims=True), b.constant(np.linspace(-1, 1, 60, dtype=np.float32)[None]))
+    z = b.reshape(b.transpose(b.reshape(y, [-1, 3, 20]), [1, 0, 2]), [-1, 20])
+    return [b.tanh(z + b.cast(b.iota(20), F32))]
+
+
 def swap(x):
     return b.for_loop(3, [x, -x], lambda i, p, q: [q, p + q])
 
@@ -60,6 +66,7 @@ STRUCTURES = {
     "extents": lambda x: [b.iota(x.shape[1]) * x.shape[0], b.from_dims([x.size // 3, x.shape[0] - 9], I32)],
     "narrow": lambda x: [softmax(b.cast(x, BF16), 1), b.bitcast(b.cast(x, F16) * 3, U16)],
     "epilogues": lambda x: [b.tanh(y := b.matmul(x, b.transpose(x, [1, 0])) * 0.1), b.transpose(y, [1, 0]) + 1, y],
+    "shuffled epilogue": shuffled,
     "growing loop": count_down,
     "swapping loop": swap,
     "branch": branch,
