@@ -19,7 +19,7 @@ from anyshape.runtime.session import Session
 from anyshape.version import __version__
 
 if TYPE_CHECKING:
-    from anyshape.compiler import compile, export_pte
+    from anyshape.compiler import compile, export_c, export_pte
     from anyshape.runtime.signature import Signature
 
 __all__ = [
@@ -34,12 +34,13 @@ __all__ = [
     "Signature",
     "Unsupported",
     "compile",
+    "export_c",
     "export_pte",
     "load",
 ]
 
 # Loading and calling a model needs only NumPy, so the rest is imported when it is first named.
-_LAZY = {"compile": "compiler", "export_pte": "compiler", "Signature": "runtime.signature"}
+_LAZY = {"compile": "compiler", "export_c": "compiler", "export_pte": "compiler", "Signature": "runtime.signature"}
 
 if not TYPE_CHECKING:
 

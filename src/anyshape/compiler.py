@@ -26,6 +26,7 @@ from anyshape.runtime.model import Model
 from anyshape.runtime.program import PROGRAM_SYMBOL, check_threads
 from anyshape.runtime.signature import Port, Signature
 from anyshape.targets.cpu import build
+from anyshape.targets.cpu.c_export import CExport, c_name
 from anyshape.targets.cpu.legalize import legalize
 from anyshape.targets.cpu.machine import Machine
 from anyshape.targets.cpu.program import Program, write_program
@@ -70,14 +71,14 @@ class Compilation:
     def __init__(self, source: Any, options: Options) -> None:
         self.source, self.options = source, options
         self.name = os.fspath(source) if isinstance(source, str | os.PathLike) else ""
-        self._progress = Progress(options.progress)
+        self.progress = Progress(options.progress)
 
     def __enter__(self) -> Compilation:
-        self._progress.__enter__()
+        self.progress.__enter__()
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
-        self._progress.__exit__()
+        self.progress.__exit__()
         prefix = f"{self.name}: " if self.name else ""
         if isinstance(error, AnyshapeError):
             if self.name not in str(error) and not str(error).startswith(str(Path(self.name))):
@@ -92,7 +93,7 @@ class Compilation:
     def read(self) -> Graph:
         """The source's graph, as its front end builds it."""
         options = self.options
-        self._progress.stage("reading the model")
+        self.progress.stage("reading the model")
         shapes = {
             name: [n if isinstance(n, str | None) else int(n) for n in shape]
             for name, shape in (options.shapes or {}).items()
@@ -105,14 +106,14 @@ class Compilation:
     def optimize(self) -> Graph:
         """The graph that every target starts from."""
         graph = self.read()
-        self._progress.stage("simplifying the graph")
+        self.progress.stage("simplifying the graph")
         graph = optimize(graph)
         self._dump("2-optimized.graph", lambda: format_graph(graph))
         return graph
 
     def machines(self) -> list[Machine]:
         target = self.options.target
-        self._progress.stage("preparing the C toolchain")
+        self.progress.stage("preparing the C toolchain")
         return build.machines(target if isinstance(target, str) else ",".join(target))
 
     def plan(self, graph: Graph, machine: Machine) -> Plan:
@@ -120,7 +121,7 @@ class Compilation:
             routine = routine_for(node)
             return routine(node, machine) if routine else None
 
-        self._progress.stage(f"planning kernels for {machine.name}")
+        self.progress.stage(f"planning kernels for {machine.name}")
         legal = legalize(drop_inessential_guards(graph) if self.options.assume_valid else graph, machine)
         self._dump(f"3-{machine.name}.graph", lambda: format_graph(legal))
         plan = make_plan(legal, choose)
@@ -130,7 +131,7 @@ class Compilation:
 
     def program(self, graph: Graph, machine: Machine) -> Program:
         plan = self.plan(graph, machine)
-        self._progress.stage(f"writing C and packing weights for {machine.name}")
+        self.progress.stage(f"writing C and packing weights for {machine.name}")
         program = write_program(graph, plan, machine)
         self._dump(f"6-{machine.name}.c", lambda: program.source(PROGRAM_SYMBOL))
         return program
@@ -142,10 +143,10 @@ class Compilation:
         variants = []
         for machine in machines:
             program = self.program(graph, machine)
-            self._progress.stage(f"compiling C for {machine.name}")
+            self.progress.stage(f"compiling C for {machine.name}")
             library = build.model_library(program.source(PROGRAM_SYMBOL), machine)
             variants.append(Variant(machine.name, sorted(machine.features), library, program.weights, program.launches))
-        self._progress.stage("writing the artifact")
+        self.progress.stage("writing the artifact")
         description = {
             "compiler": f"anyshape {__version__}",
             "source": os.path.basename(self.name),
@@ -209,6 +210,23 @@ def compile(
     with Compilation(source, options) as compilation:
         name = f"the model from {compilation.name}" if compilation.name else "the model"
         return Model(Artifact.copied(compilation.artifact(), name), threads)
+
+
+def export_c(source: Any, folder: StrPath, *, name: str | None = None, library: bool = True, **options: Any) -> None:
+    """Writes a model for C programs: a header and weights, with libraries or else sources.
+
+    It takes the options of `compile`. `name` is the model's name in files and symbols (by default, the file's).
+    """
+    with Compilation(source, Options(**options)) as compilation:
+        name = c_name(name, compilation.name)
+        machine, *others = compilation.machines()
+        if others:
+            raise InvalidModel("a C library is for one target; only an artifact can hold several")
+        graph = compilation.optimize()
+        signature = str(signature_of(graph))
+        export = CExport(compilation.program(graph, machine), signature, name, Path(folder))
+        compilation.progress.stage("building the libraries" if library else "writing the sources")
+        export.write_library() if library else export.write_sources()
 
 
 def export_pte(source: Any, path: StrPath, *, max_extent: int | None = None, **options: Any) -> None:

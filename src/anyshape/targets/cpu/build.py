@@ -20,7 +20,8 @@ from anyshape.targets.cpu.toolchain import CSRC, toolchain_for
 RUNTIME = [
     CSRC / "runtime" / f"{name}.c" for name in ("call", "cpu", "memory", "model", "os_posix", "os_windows", "pool")
 ]
-_INCLUDE = re.compile(r'^\s*#\s*include\s+"([^"]+)"', re.MULTILINE)
+HIDDEN = "-fvisibility=hidden"
+INCLUDE = re.compile(r'^#\s*include\s+"([^"]+)"', re.MULTILINE)
 _LIBRARY_SUFFIXES = {"linux": ".so", "macos": ".dylib", "windows": ".dll"}
 
 
@@ -29,15 +30,20 @@ def _text(path: Path) -> str:
     return path.read_text(encoding="utf-8")
 
 
+def locate(name: str, folder: Path) -> Path:
+    """The file that `#include "name"` means in this folder."""
+    return Path(os.path.normpath(folder / name if (folder / name).exists() else CSRC / name))
+
+
 def included(text: str, folder: Path = CSRC) -> set[Path]:
     """The files that some C text includes, directly or not."""
-    paths = (folder / name if (folder / name).exists() else CSRC / name for name in set(_INCLUDE.findall(text)))
-    return set().union(*(_with_includes(Path(os.path.normpath(path))) for path in paths))
+    direct = {locate(name, folder) for name in INCLUDE.findall(text)}
+    return direct.union(*map(includes_of, direct))
 
 
 @functools.cache
-def _with_includes(path: Path) -> frozenset[Path]:
-    return frozenset({path, *included(_text(path), path.parent)})
+def includes_of(path: Path) -> frozenset[Path]:
+    return frozenset(included(_text(path), path.parent))
 
 
 @functools.cache
@@ -51,7 +57,7 @@ def routine_sources(text: str) -> list[Path]:
     headers = included(text)
     while more := {source for header in headers for source in _definitions(header)} - needed:
         needed |= more
-        headers = set().union(*map(_with_includes, more))
+        headers = set().union(*map(includes_of, more))
     return sorted(needed)
 
 
@@ -67,7 +73,7 @@ class Unit:
     @functools.cached_property
     def key(self) -> str:
         source = self.source
-        own, files = ("", _with_includes(source)) if isinstance(source, Path) else (source, included(source))
+        own, files = (_text(source), includes_of(source)) if isinstance(source, Path) else (source, included(source))
         return cache.digest(toolchain_for(self.machine).identity, *self.flags, own, *map(_text, sorted(files))) + ".o"
 
     def object(self) -> Path:
@@ -106,7 +112,7 @@ def shared_library(units: Sequence[Unit], *, resident: bool = False) -> bytes:
 def model_units(source: str, machine: Machine) -> list[Unit]:
     """Generated code and the routines that it calls. Only what the source marks is visible outside their library."""
     sources: list[str | Path] = [source, *routine_sources(source)]
-    return [Unit(machine, each, flags=("-fvisibility=hidden",)) for each in sources]
+    return [Unit(machine, each, flags=(HIDDEN,)) for each in sources]
 
 
 def runtime_units(machine: Machine, *others: Path, flags: Iterable[str] = ()) -> list[Unit]:
@@ -116,7 +122,7 @@ def runtime_units(machine: Machine, *others: Path, flags: Iterable[str] = ()) ->
 
 def model_library(source: str, machine: Machine) -> bytes:
     """An artifact's library for one target. It reaches the runtime through its context."""
-    services = Unit(machine, CSRC / "runtime" / "services.c", flags=("-fvisibility=hidden",))
+    services = Unit(machine, CSRC / "runtime" / "services.c", flags=(HIDDEN,))
     return shared_library([*model_units(source, machine), services])
 
 

@@ -45,6 +45,10 @@ def _run(command: Sequence[str | Path], environment: dict[str, str] | None = Non
     raise InternalError(f"the C compiler failed: {shlex.join(arguments)}\n{output[:_SHOWN_CHARACTERS]}")
 
 
+def _elf_flags(resident: bool, name: str) -> list[str]:
+    return ["--gc-sections", "-Bsymbolic", *["-znodelete"] * resident, *[f"-soname={name}"] * bool(name)]
+
+
 class Toolchain:
     """A compiler with gcc's command line. It is trusted to produce code for the machine that it is given."""
 
@@ -69,17 +73,18 @@ class Toolchain:
         """`hosted` source includes libc's headers, and is compiled for the baseline of the architecture."""
         _run([*self.command, *self.flags, *cpu_flags(self.machine), *flags, "-I", CSRC, "-c", source, "-o", output])
 
-    def link(self, objects: Sequence[Path], output: Path, *, resident: bool = False) -> None:
-        """A shared library. A `resident` one is never unloaded, as threads run in it."""
-        _run([*self.command, "-shared", *self._linker_flags(resident), *objects, "-o", output, "-lm", "-pthread"])
+    def link(self, objects: Sequence[Path], output: Path, *, resident: bool = False, name: str = "") -> None:
+        """A shared library. A `resident` one is never unloaded, as threads run in it. Programs record its `name`."""
+        _run([*self.command, "-shared", *self._linker_flags(resident, name), *objects, "-o", output, "-lm", "-pthread"])
 
     def archive(self, objects: Sequence[Path], output: Path) -> None:
-        _run([*_zig_if_installed(), "ar", "rcs", output, *objects])
+        zig = _zig_if_installed()
+        _run([*zig, "ar", *["--format=darwin"] * bool(zig and self.machine.system == "macos"), "rcs", output, *objects])
 
-    def _linker_flags(self, resident: bool) -> list[str]:
-        if self.machine.system != "linux":
-            return []
-        return ["-Wl,--gc-sections", "-Wl,-Bsymbolic", *(["-Wl,-z,nodelete"] if resident else [])]
+    def _linker_flags(self, resident: bool, name: str) -> list[str]:
+        if self.machine.system == "linux":
+            return [f"-Wl,{flag}" for flag in _elf_flags(resident, name)]
+        return [f"-Wl,-install_name,@rpath/{name}"] if self.machine.system == "macos" and name else []
 
 
 class Zig(Toolchain):
@@ -101,18 +106,12 @@ class Zig(Toolchain):
         else:
             _run([*self.command, "clang", f"--target={self.triple}", "-nostdinc", *cpu_flags(self.machine), *common])
 
-    def link(self, objects: Sequence[Path], output: Path, *, resident: bool = False) -> None:
-        if self.machine.system != "linux":
-            self._driver(output.parent, "-shared", "-O2", *objects, "-o", output)
-            return
-        flags = [
-            "--gc-sections",
-            "-Bsymbolic",
-            "--discard-all",
-            "--eh-frame-hdr",
-            *(["-znodelete"] if resident else []),
-        ]
-        self._lld(*flags, *objects, *map(self._stand_in, _SYSTEM_LIBRARIES), "-o", output)
+    def link(self, objects: Sequence[Path], output: Path, *, resident: bool = False, name: str = "") -> None:
+        if self.machine.system == "linux":
+            inputs = [*objects, *map(self._stand_in, _SYSTEM_LIBRARIES)]
+            self._lld(*_elf_flags(resident, name), "--eh-frame-hdr", *inputs, "-o", output)
+        else:
+            self._driver(output.parent, "-shared", "-O2", *self._linker_flags(resident, name), *objects, "-o", output)
 
     def _lld(self, *arguments: str | Path) -> None:
         _run([*self.command, "ld.lld", "-shared", "--threads=1", "-znoexecstack", *arguments])

@@ -13,12 +13,12 @@ static const struct {
     const char *name;
     u8 word, bit, state;
 } features[] = {
-    {"sse3", BASIC_C, 0, 0},          {"ssse3", BASIC_C, 9, 0},          {"sse4.1", BASIC_C, 19, 0},
-    {"sse4.2", BASIC_C, 20, 0},       {"popcnt", BASIC_C, 23, 0},        {"movbe", BASIC_C, 22, 0},
-    {"avx", BASIC_C, 28, YMM},        {"fma", BASIC_C, 12, YMM},         {"f16c", BASIC_C, 29, YMM},
-    {"lzcnt", EXTENDED_C, 5, 0},      {"bmi", LEAF7_B, 3, 0},            {"bmi2", LEAF7_B, 8, 0},
-    {"avx2", LEAF7_B, 5, YMM},        {"avx512f", LEAF7_B, 16, ZMM},     {"avx512dq", LEAF7_B, 17, ZMM},
-    {"avx512cd", LEAF7_B, 28, ZMM},   {"avx512bw", LEAF7_B, 30, ZMM},    {"avx512vl", LEAF7_B, 31, ZMM},
+    {"sse3", BASIC_C, 0, 0},          {"ssse3", BASIC_C, 9, 0},       {"sse4.1", BASIC_C, 19, 0},
+    {"sse4.2", BASIC_C, 20, 0},       {"popcnt", BASIC_C, 23, 0},     {"movbe", BASIC_C, 22, 0},
+    {"avx", BASIC_C, 28, YMM},        {"fma", BASIC_C, 12, YMM},      {"f16c", BASIC_C, 29, YMM},
+    {"lzcnt", EXTENDED_C, 5, 0},      {"bmi", LEAF7_B, 3, 0},         {"bmi2", LEAF7_B, 8, 0},
+    {"avx2", LEAF7_B, 5, YMM},        {"avx512f", LEAF7_B, 16, ZMM},  {"avx512dq", LEAF7_B, 17, ZMM},
+    {"avx512cd", LEAF7_B, 28, ZMM},   {"avx512bw", LEAF7_B, 30, ZMM}, {"avx512vl", LEAF7_B, 31, ZMM},
     {"avx512vnni", LEAF7_C, 11, ZMM}, {"avxvnni", LEAF7_1_A, 4, YMM},
 };
 
@@ -71,6 +71,7 @@ int as_cpu_has(const char *feature) { return !strcmp(feature, "dotprod"); }
 
 #else
 
+#define WIN32_LEAN_AND_MEAN
 #include <windows.h>
 
 int as_cpu_has(const char *feature) {

@@ -175,7 +175,8 @@ static as_block *obtain(as_context *context, i64 bytes, i64 most) {
     if (!a) a = create(bytes);
     if (!a && as_memory_trim()) a = create(bytes);
     if (!a) {
-        as_call_fail(call, AS_OUT_OF_MEMORY, "at these shapes the model needs a block of %lld bytes, and the system has none",
+        as_call_fail(call, AS_OUT_OF_MEMORY,
+                     "at these shapes the model needs a block of %lld bytes, and the system has none",
                      (long long)bytes);
         return NULL;
     }

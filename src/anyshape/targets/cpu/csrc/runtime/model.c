@@ -89,7 +89,8 @@ int as_session_write(as_session *session, int input, const void *data, const i64
 const void *as_session_read(const as_session *session, const as_model *model, int input, i64 *shape) {
     const as_port *port = &model->program->inputs[input];
     const as_tensor *value = &session->state[input];
-    for (int axis = 0; axis < port->rank; axis++) shape[axis] = value->block ? value->shape[axis] : port->axes[axis].start;
+    for (int axis = 0; axis < port->rank; axis++)
+        shape[axis] = value->block ? value->shape[axis] : port->axes[axis].start;
     return value->block ? value->data : port->role == AS_HIDDEN ? model->weights + port->initial : NULL;
 }
 

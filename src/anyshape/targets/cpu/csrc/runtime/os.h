@@ -19,6 +19,9 @@ void as_os_after_fork(void (*in_child)(void));
 /* Whole pages, huge ones where the system has them. Null if there are none. */
 void *as_os_map(i64 bytes);
 void as_os_unmap(void *start, i64 bytes);
+/* A whole file, read-only. Null if it is empty, with *bytes 0, or cannot be read, with *bytes -1 and errno set. */
+const char *as_os_map_file(const char *path, i64 *bytes);
+void as_os_unmap_file(const char *start, i64 bytes);
 
 /* Whether the processor and the system support an instruction-set extension, named as in clang's flags. */
 int as_cpu_has(const char *feature);

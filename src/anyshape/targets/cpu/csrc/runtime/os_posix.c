@@ -5,6 +5,8 @@
 #endif
 #include "os.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -67,6 +69,19 @@ void *as_os_map(i64 bytes) {
 }
 
 void as_os_unmap(void *start, i64 bytes) { munmap(start, bytes); }
+
+const char *as_os_map_file(const char *path, i64 *bytes) {
+    int file = open(path, O_RDONLY | O_CLOEXEC);
+    *bytes = file < 0 ? -1 : lseek(file, 0, SEEK_END);
+    const char *start = *bytes > 0 ? mmap(NULL, *bytes, PROT_READ, MAP_PRIVATE, file, 0) : NULL;
+    int cause = errno;
+    if (file >= 0) close(file);
+    errno = cause;
+    if (start == MAP_FAILED) *bytes = -1;
+    return *bytes > 0 ? start : NULL;
+}
+
+void as_os_unmap_file(const char *start, i64 bytes) { munmap((void *)start, bytes); }
 
 #ifdef __linux__
 

@@ -1,11 +1,12 @@
 /* os.h on Windows. */
 #ifdef _WIN32
 #define WIN32_LEAN_AND_MEAN
+#include <errno.h>
 #include <windows.h>
 
 #include "os.h"
 
-static SRWLOCK lock = SRWLOCK_INIT;
+static SRWLOCK sleepers = SRWLOCK_INIT;
 static CONDITION_VARIABLE changed = CONDITION_VARIABLE_INIT;
 
 i64 as_os_nanoseconds(void) {
@@ -30,16 +31,16 @@ int as_os_spawn(void *(*body)(void *), void *argument) {
 }
 
 void as_os_sleep(int *word) {
-    AcquireSRWLockExclusive(&lock);
-    while (__atomic_load_n(word, __ATOMIC_SEQ_CST) == 1) SleepConditionVariableSRW(&changed, &lock, INFINITE, 0);
-    ReleaseSRWLockExclusive(&lock);
+    AcquireSRWLockExclusive(&sleepers);
+    while (__atomic_load_n(word, __ATOMIC_SEQ_CST) == 1) SleepConditionVariableSRW(&changed, &sleepers, INFINITE, 0);
+    ReleaseSRWLockExclusive(&sleepers);
 }
 
 void as_os_wake(int *word) {
     (void)word;
-    AcquireSRWLockExclusive(&lock);
+    AcquireSRWLockExclusive(&sleepers);
     WakeAllConditionVariable(&changed);
-    ReleaseSRWLockExclusive(&lock);
+    ReleaseSRWLockExclusive(&sleepers);
 }
 
 void as_os_after_fork(void (*in_child)(void)) { (void)in_child; }
@@ -49,6 +50,28 @@ void *as_os_map(i64 bytes) { return VirtualAlloc(NULL, bytes, MEM_RESERVE | MEM_
 void as_os_unmap(void *start, i64 bytes) {
     (void)bytes;
     VirtualFree(start, 0, MEM_RELEASE);
+}
+
+const char *as_os_map_file(const char *path, i64 *bytes) {
+    WCHAR wide[4096];
+    LARGE_INTEGER size = {.QuadPart = -1};
+    HANDLE file = INVALID_HANDLE_VALUE, mapping = NULL;
+    if (MultiByteToWideChar(CP_UTF8, 0, path, -1, wide, sizeof wide / sizeof *wide))
+        file = CreateFileW(wide, GENERIC_READ, FILE_SHARE_READ, NULL, OPEN_EXISTING, FILE_ATTRIBUTE_NORMAL, NULL);
+    errno = GetLastError() == ERROR_FILE_NOT_FOUND || GetLastError() == ERROR_PATH_NOT_FOUND ? ENOENT : EACCES;
+    if (file != INVALID_HANDLE_VALUE) {
+        if (GetFileSizeEx(file, &size)) mapping = CreateFileMappingW(file, NULL, PAGE_READONLY, 0, 0, NULL);
+        CloseHandle(file);
+    }
+    const char *start = mapping ? MapViewOfFile(mapping, FILE_MAP_READ, 0, 0, 0) : NULL;
+    if (mapping) CloseHandle(mapping);
+    *bytes = start || !size.QuadPart ? size.QuadPart : -1;
+    return start;
+}
+
+void as_os_unmap_file(const char *start, i64 bytes) {
+    (void)bytes;
+    UnmapViewOfFile(start);
 }
 #else
 typedef int as_not_this_system;

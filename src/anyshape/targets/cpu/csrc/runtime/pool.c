@@ -149,7 +149,8 @@ void as_parallel(as_context *context, as_task *task, const void *job, i64 count)
     if (!call->uses_pool) __atomic_add_fetch(&pool.calls, 1, __ATOMIC_RELAXED);
     call->uses_pool = 1;
     int workers = recruit((int)as_min(context->threads, count));
-    for (i64 base = 0; base < count; base += MAX_TASKS) launch(task, job, base, as_min(count - base, MAX_TASKS), workers);
+    for (i64 base = 0; base < count; base += MAX_TASKS)
+        launch(task, job, base, as_min(count - base, MAX_TASKS), workers);
     STORE(pool.busy, 0, RELEASE);
 }
 

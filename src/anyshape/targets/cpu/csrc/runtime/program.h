@@ -10,6 +10,8 @@
 #define AS_EXPORT __attribute__((visibility("default")))
 #endif
 
+enum { AS_MAX_RANK = 64 };
+
 /* Who supplies an input, or receives an output. */
 enum {
     AS_PLAIN,  /* the caller */
@@ -39,5 +41,18 @@ typedef struct as_program {
     int input_count, output_count;
     const as_port *inputs, *outputs;
 } as_program;
+
+/* A program as a C library holds it, with what an artifact's manifest would say. The version changes with any layout
+ * in this file or in services.h, since one program's models all run on whichever runtime the linker takes first. */
+enum { AS_LIBRARY_VERSION = 1, AS_WEIGHTS_HEADER = 64 };
+
+struct anyshape_program {
+    int version;
+    const as_program *code;
+    const char *target, *signature;
+    const char *const *features; /* ends with null */
+    const char *weights_header;
+    i64 weights_bytes;
+};
 
 #endif

@@ -17,7 +17,7 @@ typedef struct {
     int flags;
 } array_fields;
 
-enum { ALIGNED = 0x100, WRITEABLE = 0x400, MAX_RANK = 64 };
+enum { ALIGNED = 0x100, WRITEABLE = 0x400 };
 
 /* In the order of `native._bind_python`. */
 typedef struct {
@@ -61,7 +61,7 @@ static int borrow(object *given, const as_port *port, object *dtype, as_tensor *
     if (((object *const *)array)[-1] != py.array_type) return 0;
     if (array->dtype != dtype || array->rank != port->rank || !(array->flags & ALIGNED)) return 0;
     tensor->data = array->data;
-    i64 strides[MAX_RANK];
+    i64 strides[AS_MAX_RANK];
     int dense = 1, empty = 0;
     as_port_strides(port, array->shape, port->itemsize, strides);
     for (int axis = 0; axis < port->rank; axis++) {
@@ -92,10 +92,11 @@ static object *wrap(const as_tensor *tensor, const as_port *port, object *dtype)
         as_block_disown(tensor->block);
         return NULL;
     }
-    i64 strides[MAX_RANK];
+    i64 strides[AS_MAX_RANK];
     as_port_strides(port, tensor->shape, port->itemsize, strides);
     py.incref(dtype);
-    object *array = py.array_new(py.array_type, dtype, port->rank, tensor->shape, strides, tensor->data, WRITEABLE, NULL);
+    object *array =
+        py.array_new(py.array_type, dtype, port->rank, tensor->shape, strides, tensor->data, WRITEABLE, NULL);
     if (!array)
         py.decref(owner);
     else if (py.array_set_base(array, owner) == 0)

@@ -1,0 +1,301 @@
+/* anyshape.h, on top of model.h. */
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "model.h"
+#include "os.h"
+
+#define ANYSHAPE_API AS_EXPORT
+#include "anyshape.h"
+
+struct anyshape_model {
+    as_model model;
+    const anyshape_program *program;
+    const char *file;
+    int input_count, output_count;
+    anyshape_port *ports;
+};
+
+struct anyshape_session {
+    const anyshape_model *model;
+    as_session *session;
+};
+
+/* What an anyshape_tensor that the caller receives owns. */
+typedef struct {
+    as_block *block;
+    i64 shape[];
+} owner;
+
+/* A thread is in at most one call, and the call's message outlasts it. */
+static _Thread_local as_call current;
+
+#define FAIL(status, ...) as_call_fail(&current, status, __VA_ARGS__)
+#define NO_MEMORY FAIL(ANYSHAPE_OUT_OF_MEMORY, "memory ran out")
+
+const char *anyshape_error(void) { return current.message; }
+
+/* Appends the ports that a caller sees to `*ports`, with their extents in `*shapes` and `*extents`. */
+static int describe(const as_port *from, int count, anyshape_port **ports, i64 **shapes, const char ***extents) {
+    anyshape_port *first = *ports;
+    for (const as_port *p = from; p < from + count; p++) {
+        if (p->role == AS_HIDDEN) continue;
+        *(*ports)++ = (anyshape_port){p->name, p->dtype, p->itemsize, p->rank, *shapes, *extents, p->role == AS_STATE};
+        for (int axis = 0; axis < p->rank; axis++) {
+            *(*shapes)++ = p->axes[axis].fixed;
+            *(*extents)++ = p->axes[axis].extent;
+        }
+    }
+    return (int)(*ports - first);
+}
+
+static anyshape_model *create_model(const anyshape_program *program, const char *file, int threads) {
+    const as_program *code = program->code;
+    size_t count = code->input_count + code->output_count, axes = 0;
+    for (int i = 0; i < code->input_count; i++) axes += code->inputs[i].rank;
+    for (int i = 0; i < code->output_count; i++) axes += code->outputs[i].rank;
+    anyshape_model *model =
+        malloc(sizeof *model + count * sizeof *model->ports + axes * (sizeof(i64) + sizeof(char *)));
+    if (!model) return NULL;
+    anyshape_port *ports = (anyshape_port *)(model + 1);
+    i64 *shapes = (i64 *)(ports + count);
+    const char **extents = (const char **)(shapes + axes);
+    *model = (anyshape_model){{code, file + AS_WEIGHTS_HEADER, threads}, program, file, 0, 0, ports};
+    model->input_count = describe(code->inputs, code->input_count, &ports, &shapes, &extents);
+    model->output_count = describe(code->outputs, code->output_count, &ports, &shapes, &extents);
+    return model;
+}
+
+int anyshape_load(const anyshape_program *program, const char *path, int threads, anyshape_model **model) {
+    if (model) *model = NULL;
+    if (!program || !path || !model || threads < 0)
+        return FAIL(ANYSHAPE_INVALID_INPUT, "anyshape_load was given a null pointer, or a negative number of threads");
+    if (program->version != AS_LIBRARY_VERSION)
+        return FAIL(ANYSHAPE_INVALID_FILE, "the models in this program come from releases of anyshape that cannot mix");
+    for (const char *const *feature = program->features; *feature; feature++)
+        if (!as_cpu_has(*feature))
+            return FAIL(ANYSHAPE_UNSUPPORTED_CPU, "the model is compiled for %s, but this CPU lacks %s",
+                        program->target, *feature);
+    i64 bytes;
+    const char *file = as_os_map_file(path, &bytes);
+    if (!file) return FAIL(ANYSHAPE_INVALID_FILE, "cannot read %s: %s", path, bytes ? strerror(errno) : "it is empty");
+    int status = ANYSHAPE_OK;
+    if (bytes < AS_WEIGHTS_HEADER || memcmp(file, program->weights_header, AS_WEIGHTS_HEADER))
+        status = FAIL(ANYSHAPE_INVALID_FILE, "%s does not hold the weights that this model was compiled with", path);
+    else if (bytes != program->weights_bytes)
+        status = FAIL(ANYSHAPE_INVALID_FILE, "%s has %lld bytes, but should have %lld", path, (long long)bytes,
+                      (long long)program->weights_bytes);
+    else if (!(*model = create_model(program, file, threads ? threads : as_default_threads())))
+        status = NO_MEMORY;
+    if (status) as_os_unmap_file(file, bytes);
+    return status;
+}
+
+void anyshape_free(anyshape_model *model) {
+    if (!model) return;
+    as_os_unmap_file(model->file, model->program->weights_bytes);
+    free(model);
+    as_memory_trim();
+}
+
+int anyshape_input_count(const anyshape_model *model) { return model->input_count; }
+int anyshape_output_count(const anyshape_model *model) { return model->output_count; }
+const char *anyshape_signature(const anyshape_model *model) { return model->program->signature; }
+void anyshape_release_workspace(void) { as_memory_trim(); }
+
+const anyshape_port *anyshape_input(const anyshape_model *model, int index) {
+    return index >= 0 && index < model->input_count ? &model->ports[index] : NULL;
+}
+
+const anyshape_port *anyshape_output(const anyshape_model *model, int index) {
+    return index >= 0 && index < model->output_count ? &model->ports[model->input_count + index] : NULL;
+}
+
+void anyshape_release(anyshape_tensor *tensors, int count) {
+    for (int i = 0; tensors && i < count; i++) {
+        if (!tensors[i].owner) continue;
+        as_block_disown(((owner *)tensors[i].owner)->block);
+        free(tensors[i].owner);
+        tensors[i] = (anyshape_tensor){0};
+    }
+}
+
+static int is_row_major(const as_port *port) {
+    for (int axis = 0; axis < port->rank; axis++)
+        if (port->order[axis] != axis) return 0;
+    return 1;
+}
+
+/* A copy of a tensor, from row-major order to the port's, or back. A null `data` stands for zeros. */
+static as_block *reorder(const as_port *port, const i64 *shape, const char *data, int to_port) {
+    i64 bytes = as_port_bytes(port, shape), strides[AS_MAX_RANK], run = port->itemsize;
+    as_block *block = as_append(&current.link.context, NULL, NULL, 0, bytes);
+    if (!block) return NULL;
+    if (!data) return memset(block->data, 0, bytes), block;
+    int outer = port->rank;
+    while (outer && port->order[outer - 1] == outer - 1) run *= shape[--outer];
+    as_port_strides(port, shape, port->itemsize, strides);
+    for (i64 plain = 0; plain < bytes; plain += run) {
+        i64 ordered = 0, rest = plain / run;
+        for (int axis = outer - 1; axis >= 0; rest /= shape[axis--]) ordered += rest % shape[axis] * strides[axis];
+        memcpy(block->data + (to_port ? ordered : plain), data + (to_port ? plain : ordered), run);
+    }
+    return block;
+}
+
+/* Checks a caller's tensor, and gives it in the port's order. */
+static int take(const as_port *port, const anyshape_tensor *given, as_tensor *tensor) {
+    if (!given->dtype || strcmp(given->dtype, port->dtype))
+        return FAIL(ANYSHAPE_INVALID_INPUT, "input '%s' has dtype %s, but this model needs %s.", port->name,
+                    given->dtype ? given->dtype : "null", port->dtype);
+    if (given->rank != port->rank)
+        return FAIL(ANYSHAPE_SHAPE_ERROR, "input '%s' has rank %d, but this model needs rank %d.", port->name,
+                    given->rank, port->rank);
+    if (port->rank && !given->shape) return FAIL(ANYSHAPE_INVALID_INPUT, "input '%s' has no shape.", port->name);
+    for (int axis = 0; axis < port->rank; axis++)
+        if ((tensor->shape[axis] = given->shape[axis]) < 0)
+            return FAIL(ANYSHAPE_SHAPE_ERROR, "axis %d of input '%s' is negative.", axis, port->name);
+    if (!given->data && as_port_bytes(port, tensor->shape))
+        return FAIL(ANYSHAPE_INVALID_INPUT, "input '%s' has no data.", port->name);
+    tensor->data = given->data;
+    if (given->data && is_row_major(port) && (u64)given->data % port->itemsize == 0) return ANYSHAPE_OK;
+    as_block *copy = reorder(port, tensor->shape, given->data, 1);
+    if (!copy) return ANYSHAPE_OUT_OF_MEMORY;
+    tensor->data = copy->data;
+    return ANYSHAPE_OK;
+}
+
+static int prepare(const as_port *port, anyshape_tensor *result) {
+    owner *own = calloc(1, sizeof *own + port->rank * sizeof(i64));
+    *result = (anyshape_tensor){port->dtype, port->rank, own ? own->shape : NULL, NULL, own};
+    return own ? ANYSHAPE_OK : NO_MEMORY;
+}
+
+/* Completes a prepared tensor with a row-major copy of `data`. */
+static int give_copy(const as_port *port, const void *data, anyshape_tensor *result) {
+    as_call_begin(&current, 1);
+    owner *own = result->owner;
+    as_block *copy = reorder(port, own->shape, data, 0);
+    if (copy) as_block_own(copy);
+    as_call_end(&current);
+    if (!copy) return ANYSHAPE_OUT_OF_MEMORY;
+    as_block_disown(own->block);
+    own->block = copy;
+    result->data = copy->data;
+    return ANYSHAPE_OK;
+}
+
+static int check_count(const char *what, const as_port *ports, int count, const as_session *session, const void *given,
+                       int given_count) {
+    int wanted = 0;
+    for (int i = 0; i < count; i++) wanted += as_is_callers(&ports[i], session);
+    if (given_count == wanted && (given || !wanted)) return ANYSHAPE_OK;
+    return FAIL(ANYSHAPE_INVALID_INPUT, "the call has %d %s, but this %s has %d.", given ? given_count : 0, what,
+                session ? "session" : "model", wanted);
+}
+
+static int give_outputs(const as_program *code, const as_session *session, as_frame *frame, anyshape_tensor *outputs) {
+    int status = ANYSHAPE_OK;
+    for (int i = 0; i < code->output_count; i++) {
+        const as_port *port = &code->outputs[i];
+        if (!as_is_callers(port, session)) continue;
+        owner *own = outputs->owner;
+        own->block = frame->outputs[i].block;
+        memcpy(own->shape, frame->outputs[i].shape, port->rank * sizeof(i64));
+        outputs->data = own->block->data;
+        /* Only state has another order, so this never fails after a session has moved on. */
+        if (!status && !is_row_major(port)) status = give_copy(port, outputs->data, outputs);
+        outputs++;
+    }
+    return status;
+}
+
+static int run(const anyshape_model *model, as_session *session, const anyshape_tensor *inputs, int input_count,
+               anyshape_tensor *outputs, int output_count) {
+    for (int i = 0; outputs && i < output_count; i++) outputs[i] = (anyshape_tensor){0};
+    if (!model) return FAIL(ANYSHAPE_INVALID_INPUT, "the model or session is null");
+    const as_program *code = model->model.program;
+    if (check_count("inputs", code->inputs, code->input_count, session, inputs, input_count) ||
+        check_count("outputs", code->outputs, code->output_count, session, outputs, output_count))
+        return ANYSHAPE_INVALID_INPUT;
+    as_frame *frame = as_frame_create(code);
+    if (!frame) return NO_MEMORY;
+    int status = ANYSHAPE_OK;
+    as_call_begin(&current, model->model.threads);
+    for (int i = 0; i < code->input_count && !status; i++)
+        if (as_is_callers(&code->inputs[i], session)) status = take(&code->inputs[i], inputs++, &frame->inputs[i]);
+    for (int i = 0, n = 0; i < code->output_count && !status; i++)
+        if (as_is_callers(&code->outputs[i], session)) status = prepare(&code->outputs[i], &outputs[n++]);
+    if (status)
+        as_call_end(&current);
+    else if (!(status = as_run(&current, &model->model, session, frame)))
+        status = give_outputs(code, session, frame, outputs);
+    if (status) anyshape_release(outputs, output_count);
+    free(frame);
+    return status;
+}
+
+int anyshape_run(const anyshape_model *model, const anyshape_tensor *inputs, int input_count, anyshape_tensor *outputs,
+                 int output_count) {
+    return run(model, NULL, inputs, input_count, outputs, output_count);
+}
+
+int anyshape_session_run(anyshape_session *s, const anyshape_tensor *inputs, int input_count, anyshape_tensor *outputs,
+                         int output_count) {
+    return run(s ? s->model : NULL, s ? s->session : NULL, inputs, input_count, outputs, output_count);
+}
+
+int anyshape_session_create(const anyshape_model *model, anyshape_session **created) {
+    if (!model || !created) return FAIL(ANYSHAPE_INVALID_INPUT, "anyshape_session_create was given a null pointer");
+    as_session *session = as_session_create(model->model.program);
+    if (!(*created = session ? malloc(sizeof **created) : NULL)) return as_session_destroy(session), NO_MEMORY;
+    **created = (anyshape_session){model, session};
+    return ANYSHAPE_OK;
+}
+
+void anyshape_session_free(anyshape_session *s) {
+    if (s) as_session_destroy(s->session);
+    free(s);
+}
+
+void anyshape_session_reset(anyshape_session *s) { as_session_reset(s->session, -1); }
+
+/* The index of the state input with this name; or -1, with a message. */
+static int find_state(const anyshape_session *s, const char *name, const anyshape_tensor *value) {
+    if (!s || !name || !value) return FAIL(-1, "the session, the name or the tensor is null");
+    const as_program *code = s->session->program;
+    for (int i = 0; i < code->input_count; i++)
+        if (code->inputs[i].role != AS_PLAIN && !strcmp(code->inputs[i].name, name)) return i;
+    return FAIL(-1, "there is no state '%s'", name);
+}
+
+int anyshape_session_get(const anyshape_session *s, const char *name, anyshape_tensor *value) {
+    if (value) *value = (anyshape_tensor){0};
+    int index = find_state(s, name, value);
+    if (index < 0) return ANYSHAPE_INVALID_INPUT;
+    const as_port *port = &s->session->program->inputs[index];
+    int status = prepare(port, value);
+    if (status) return status;
+    status =
+        give_copy(port, as_session_read(s->session, &s->model->model, index, ((owner *)value->owner)->shape), value);
+    if (status) anyshape_release(value, 1);
+    return status;
+}
+
+int anyshape_session_set(anyshape_session *s, const char *name, const anyshape_tensor *value) {
+    int index = find_state(s, name, value);
+    if (index < 0) return ANYSHAPE_INVALID_INPUT;
+    const as_port *port = &s->session->program->inputs[index];
+    i64 shape[AS_MAX_RANK];
+    as_tensor tensor = {NULL, NULL, shape};
+    as_call_begin(&current, 1);
+    int status = take(port, value, &tensor);
+    for (int axis = 0; axis < port->rank && !status; axis++)
+        if (port->axes[axis].fixed >= 0 && port->axes[axis].fixed != shape[axis])
+            status = FAIL(ANYSHAPE_SHAPE_ERROR, "axis %d of the state '%s' is %lld, but this model needs %s.", axis,
+                          name, (long long)shape[axis], port->axes[axis].extent);
+    if (!status && as_session_write(s->session, index, tensor.data, shape)) status = NO_MEMORY;
+    as_call_end(&current);
+    return status;
+}
