@@ -74,7 +74,7 @@ def poisoned():
             arrays = operands(*size)
             arrays[operand][place] = value
             yield arrays
-        q, k, v, bias, keep = arrays = operands(*size)
+        q, k, _, bias, _ = arrays = operands(*size)
         bias[:], bias[..., 96:], q[:], k[199] = 0, -200, 1, 400
         yield arrays
 
