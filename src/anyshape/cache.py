@@ -16,9 +16,6 @@ from pathlib import Path
 
 import platformdirs
 
-_GRACE_SECONDS = 120
-"""Another process may be about to open a file that it has just looked up, so one this recent is never evicted."""
-
 _MEGABYTE = 1 << 20
 
 
@@ -55,10 +52,14 @@ def _usable(preferred: str) -> Path:
 
 @dataclass(frozen=True)
 class Cache:
-    """One folder of the cache. The environment variable ANYSHAPE_<NAME>_CACHE_MB overrides its limit."""
+    """One folder of the cache. The environment variable ANYSHAPE_<NAME>_CACHE_MB overrides its limit.
+
+    Another process may be about to open a file that it has just looked up, so one used within `grace_seconds` stays.
+    """
 
     name: str
     default_megabytes: int
+    grace_seconds: float
 
     @property
     def folder(self) -> Path:
@@ -89,7 +90,7 @@ class Cache:
             made.replace(self.folder / key)
         # Listing the folder costs more than making a small file, so it is done about once for each 1% of the limit.
         if int(digest(key), 16) % (self.limit // 100 + 1) < size:
-            self.evict()
+            self._evict(key)
         return self.folder / key
 
     def entries(self) -> Iterator[tuple[Path, os.stat_result]]:
@@ -97,7 +98,7 @@ class Cache:
             with contextlib.suppress(OSError):
                 yield path, path.stat()
 
-    def evict(self) -> None:
+    def _evict(self, spared: str) -> None:
         """Removes the files least recently used beyond the limit, and what killed processes left."""
         total, limit, now = 0, self.limit, time.time()
         for path, status in sorted(self.entries(), key=lambda entry: -entry[1].st_mtime):
@@ -105,7 +106,7 @@ class Cache:
             if path.name.startswith("partial-"):
                 if now - status.st_mtime > 24 * 3600:
                     shutil.rmtree(path, ignore_errors=True)
-            elif total > limit and now - status.st_mtime > _GRACE_SECONDS:
+            elif total > limit and path.name != spared and now - status.st_mtime > self.grace_seconds:
                 with contextlib.suppress(OSError):
                     path.unlink()
 
@@ -113,5 +114,5 @@ class Cache:
         shutil.rmtree(self.folder, ignore_errors=True)
 
 
-CODE = Cache("code", 512)
-MODELS = Cache("models", 8192)
+CODE = Cache("code", 512, grace_seconds=600)
+MODELS = Cache("models", 8192, grace_seconds=0)

@@ -50,6 +50,7 @@ class Options:
     assume_valid: bool = False
     dump: StrPath | None = None
     progress: bool | None = None
+    fed: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         for name in ("dims", "shapes", "state"):
@@ -98,7 +99,7 @@ class Compilation:
             name: [n if isinstance(n, str | None) else int(n) for n in shape]
             for name, shape in (options.shapes or {}).items()
         }
-        importing = b.ImportOptions(options.dims or {}, shapes, options.outputs, options.method)
+        importing = b.ImportOptions(options.dims or {}, shapes, options.outputs, options.method, options.fed)
         graph = declare_state(read_source(hub.resolve(self.source, companions), importing), options.state or {})
         self._dump("1-imported.graph", lambda: format_graph(graph))
         return graph

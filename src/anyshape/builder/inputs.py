@@ -26,6 +26,8 @@ class ImportOptions:
     shapes: Mapping[str, Sequence[int | str | None]] = field(default_factory=dict)
     outputs: Sequence[str] | None = None
     method: str | None = None
+    fed: Sequence[str] = ()
+    """Inputs that stay inputs although the source gives them a value."""
 
 
 @dataclass(frozen=True)

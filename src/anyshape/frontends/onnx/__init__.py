@@ -20,7 +20,7 @@ def load(source: Source, options: b.ImportOptions | None = None) -> Graph:
     model, tensors = read_model(source)
     outputs = _output_names(model.graph, options)
     check_support(model, outputs)
-    constants = set(given_names(model.graph)[len(model.graph.input) :])
+    constants = set(given_names(model.graph)[len(model.graph.input) :]).difference(options.fed)
     specs = [_input(info) for info in model.graph.input if info.name not in constants]
     with b.Builder():
         inputs = dict(zip([spec.name for spec in specs], b.declare_inputs(specs, options), strict=True))
