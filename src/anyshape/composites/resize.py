@@ -22,6 +22,8 @@ from anyshape.ir import Value
 
 _SUPPORT = {"linear": 1, "cubic": 2}
 _LARGEST_DENOMINATOR = 1024
+# A coordinate this near to half way is a tie that float32 has blurred. ONNX Runtime allows the same.
+_TIE = 1e-6
 
 
 @dataclass(frozen=True)
@@ -162,9 +164,9 @@ def _rounded(at: Value, rounding: str) -> Value:
         case "ceil":
             return b.ceil(at)
         case "round_prefer_floor":
-            return b.where(at - below > 0.5, below + 1, below)
+            return b.where(at - below > 0.5 + _TIE, below + 1, below)
         case "round_prefer_ceil":
-            return b.where(at - below < 0.5, below, below + 1)
+            return b.where(at - below < 0.5 - _TIE, below, below + 1)
     raise b.reject(f"picks the nearest element by the unknown mode {rounding!r}")
 
 

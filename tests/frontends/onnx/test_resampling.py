@@ -44,7 +44,7 @@ def test_run_time_sizes():
         ("linear", "half_pixel", ', axes=[2,3], keep_aspect_ratio_policy="not_smaller"'),
     )
     calls = [(x, ints(*size)) for x in IMAGES for size in ((3, 4), (13, 9))]
-    agrees(several("float[n,c,h,w] x, int64[k] s", "", nodes, 4), [*calls, refused(IMAGES[0], ints(-1, 2))], atol=1e-4)
+    agrees(several("float[n,c,h,w] x, int64[2] s", "", nodes, 4), [*calls, refused(IMAGES[0], ints(-1, 2))], atol=1e-4)
 
 
 def test_opset_10_rounds_up_when_it_shrinks():
