@@ -5,8 +5,10 @@ import onnxruntime
 import pytest
 
 import anyshape
+from anyshape.frontends.onnx import load
 from benchmarks import zoo
 from benchmarks.workloads import audio_chunk, decoder_step, noise, sentence, tokens
+from tests.agreement import check_agreement
 
 TEXTS = [(1, n) for n in (1, 2, 3, 7, 8, 15, 16, 17, 31, 33, 64, 127, 128, 255, 512)]
 TEXTS += [(2, 1), (2, 9), (3, 47), (5, 13), (8, 32), (17, 5), (1, 16)]
@@ -55,10 +57,27 @@ CALLS = {
 TOLERANCES = {"minilm_int8": 0.1, "piper": 1e-3}
 
 
-@pytest.mark.parametrize("name", zoo.MODELS)
-def test_matches_onnxruntime(name):
-    model = anyshape.compile(zoo.path(name))
-    peer = onnxruntime.InferenceSession(zoo.path(name))
+@pytest.fixture(scope="module", params=zoo.MODELS)
+def name(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def model(name):
+    return anyshape.compile(zoo.path(name))
+
+
+def test_the_contract_agrees_with_runs(name, model):
+    small = name in ("whisper_encoder", "smollm2", "magika")
+    verdicts = check_agreement(model, load(zoo.path(name)), *((3, [1, 2]) if small else (9, [1, 2, 3, 5, 9])))
+    assert verdicts["accepted"] and verdicts["refused"]
+
+
+def test_matches_onnxruntime(name, model):
+    options = onnxruntime.SessionOptions()
+    # Without VNNI, its 8-bit products saturate unless it is asked for exact ones.
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    peer = onnxruntime.InferenceSession(zoo.path(name), options)
     worst = 0.0
     for feeds in CALLS[name]():
         shapes = {key: x.shape for key, x in feeds.items()}

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from anyshape import builder as b
-from anyshape import hub, prims
+from anyshape import hub
 from anyshape.artifact import Artifact, Contents, Variant, writing
 from anyshape.builder.inputs import Bounds
 from anyshape.errors import AnyshapeError, InternalError, InvalidModel, OutOfMemory
@@ -18,13 +19,14 @@ from anyshape.frontends.sources import companions, read_source
 from anyshape.ir import Graph, Node, format_graph
 from anyshape.kernels.routine import Routine
 from anyshape.passes.assume_valid import drop_inessential_guards
+from anyshape.passes.contract import conflict, signature_of
 from anyshape.passes.pipeline import optimize
 from anyshape.passes.state import declare_state
 from anyshape.plan import Plan, format_kernels, format_plan, make_plan
+from anyshape.plan.outline import outline, weights
 from anyshape.progress import Progress
 from anyshape.runtime.model import Model
 from anyshape.runtime.program import PROGRAM_SYMBOL, check_threads
-from anyshape.runtime.signature import Port, Signature
 from anyshape.targets.cpu import build
 from anyshape.targets.cpu.c_export import CExport, c_name
 from anyshape.targets.cpu.legalize import legalize
@@ -100,7 +102,16 @@ class Compilation:
             for name, shape in (options.shapes or {}).items()
         }
         importing = b.ImportOptions(options.dims or {}, shapes, options.outputs, options.method, options.fed)
-        graph = declare_state(read_source(hub.resolve(self.source, companions), importing), options.state or {})
+        source = hub.resolve(self.source, companions)
+        try:
+            graph = declare_state(read_source(source, importing), options.state or {})
+        except b.Contradiction as error:
+            # A fixed dimension is a plain number in the error. Without dims=, its name and its limits can be seen.
+            with contextlib.suppress(AnyshapeError):
+                if options.dims:
+                    unbounded = signature_of(optimize(read_source(source, replace(importing, dims={}))))
+                    error.args = (f"{error}\n{conflict(unbounded, options.dims)}",)
+            raise
         self._dump("1-imported.graph", lambda: format_graph(graph))
         return graph
 
@@ -141,40 +152,31 @@ class Compilation:
         machines = self.machines()
         graph = self.optimize()
         signature = signature_of(graph)
-        variants = []
+        programs, variants = [], []
         for machine in machines:
-            program = self.program(graph, machine)
+            programs.append(program := self.program(graph, machine))
             self.progress.stage(f"compiling C for {machine.name}")
             library = build.model_library(program.source(PROGRAM_SYMBOL), machine)
             variants.append(Variant(machine.name, sorted(machine.features), library, program.weights, program.launches))
         self.progress.stage("writing the artifact")
-        description = {
+        described = replace(signature, outline=outline(programs[0].plan)).to_json(), self.description(graph, programs)
+        ports, runtime = (program.inputs, program.outputs), build.runtime_library(machine)
+        return writing.lay_out(Contents(machine.system, machine.architecture, *ports, *described, runtime, variants))
+
+    def description(self, graph: Graph, programs: Sequence[Program]) -> dict[str, Any]:
+        """What an artifact records for people to read. Running it needs none of this."""
+        return {
             "compiler": f"anyshape {__version__}",
             "source": os.path.basename(self.name),
             "assume_valid": bool(self.options.assume_valid),
             "metadata": graph.metadata,
+            "plans": {p.machine.name: {"text": format_plan(p.plan), "weights": weights(p.plan)} for p in programs},
         }
-        ports, runtime = (program.inputs, program.outputs), build.runtime_library(machine)
-        return writing.lay_out(
-            Contents(machine.system, machine.architecture, *ports, signature.to_json(), description, runtime, variants)
-        )
 
     def _dump(self, name: str, text: Callable[[], str]) -> None:
         if self.options.dump is not None:
             os.makedirs(self.options.dump, exist_ok=True)
             Path(self.options.dump, name).write_text(text(), encoding="utf-8", errors="backslashreplace")
-
-
-def signature_of(graph: Graph) -> Signature:
-    """What a caller sees of a graph, which is nothing of its mutable buffers."""
-    state = {name: output for name, output in graph.state.items() if name not in graph.initial}
-    hidden = {graph.state[name] for name in graph.initial}
-    return Signature(
-        tuple(Port(name, x.type.dtype, x.type.shape) for name, x in graph.inputs if name not in graph.initial),
-        tuple(Port(name, x.type.dtype, x.type.shape) for name, x in graph.outputs if name not in hidden),
-        tuple(node.prim.requirement for node in graph.block.nodes if isinstance(node.prim, prims.Guard)),
-        state,
-    )
 
 
 def compile(

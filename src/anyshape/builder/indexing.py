@@ -18,6 +18,13 @@ from anyshape.dtypes import I64
 from anyshape.ir import Value
 
 
+def _is_input(x: Value) -> bool:
+    """Whether x has just the elements of one of the model's inputs."""
+    while isinstance(x.prim, prims.Reshape | prims.Transpose | prims.Cast):
+        x = x.operands[0]
+    return x in current().input_names
+
+
 def checked_index(index: Value, extent: Dim, negative: bool = True) -> Value:
     """`index` as int64 in `[0, extent)`, guarded. Without `negative`, an index below 0 is an error too."""
     if not index.dtype.is_integer:
@@ -34,7 +41,8 @@ def checked_index(index: Value, extent: Dim, negative: bool = True) -> Value:
         ends = stack([reduce("min", index), reduce("max", index)], 0)
         sources = inputs_behind(index)
         meaning = "computed from input " + " and ".join(map(repr, sources)) if sources else "computed by the model"
-        least, most = read_symbols(ends, ["least_index", "greatest_index"], meaning)
+        names = [f"{sources[0]}.min", f"{sources[0]}.max"] if _is_input(index) else ["least_index", "greatest_index"]
+        least, most = read_symbols(ends, names, f"an index in input {sources[0]!r}" if _is_input(index) else meaning)
         for holds in (most < extent, least >= floor):
             require(holds, *reason, kind="value", essential=False)
     wraps = negative and (known is None or not prove(known.least >= 0))

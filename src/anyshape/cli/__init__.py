@@ -18,7 +18,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         application()(arguments, prog_name="anyshape")
     except AnyshapeError as error:
-        print(f"{type(error).__name__}: {error}", file=sys.stderr)
+        kind = next(kind for kind in type(error).__mro__ if kind.__module__ == AnyshapeError.__module__)
+        print(f"{kind.__name__}: {error}", file=sys.stderr)
         sys.exit(1)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

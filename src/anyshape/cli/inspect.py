@@ -3,30 +3,69 @@
 from __future__ import annotations
 
 import json
+from collections import Counter
 from typing import Annotated
 
 import typer
 
 from anyshape import pte
-from anyshape.artifact import Artifact
-from anyshape.runtime.model import signature_of
+from anyshape.artifact.writing import replacing
+from anyshape.cli import options as o
+from anyshape.cli.figures import in_bytes
+from anyshape.cli.page import page
+from anyshape.cli.report import Report, of_artifact, of_source
 
 
 def command(
-    file: Annotated[str, typer.Argument(metavar="FILE", help="An artifact, or an ExecuTorch program.")],
+    file: Annotated[str, typer.Argument(metavar="FILE", help="A source, an artifact or an ExecuTorch program.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    html: Annotated[str | None, typer.Option(metavar="OUT.html", help="Write one self-contained page.")] = None,
+    at: Annotated[o.Texts, typer.Option("--at", metavar="NAME=SIZE", help="A size for the page's chart.")] = None,
+    target: Annotated[str | None, typer.Option(metavar="T", help="What to plan a source for.")] = None,
+    dim: o.Dims = None,
+    shape: o.Shapes = None,
+    state: o.State = None,
+    outputs: o.Outputs = None,
+    method: o.Method = None,
 ) -> None:
-    """Show what a compiled file holds, without running any of it."""
-    if pte.is_program(file):
-        description = pte.describe(pte.read_program(file))
-        print(json.dumps(description, indent=2) if as_json else pte.explain(description).rstrip("\n"))
-        return
-    artifact = Artifact.open(file)
-    artifact.verify()
+    """Show a model's signature, weights, kernels and Plan, without running any of it."""
+    sizes, options = o.sizes(at), o.compile_options(dim, shape, state, outputs, method)
+    with o.naming(file):
+        path = o.artifact_path(file, options | ({"target": target} if target else {}))
+        if not (path or html or target or options or file.startswith("hf://")) and pte.is_program(file):
+            description = pte.describe(pte.read_program(file))
+            print(json.dumps(description, indent=2) if as_json else pte.explain(description).rstrip("\n"))
+            return
+        report = of_artifact(path) if path else of_source(file, options, target)
+        if html is not None:
+            text = page(report, sizes)
+            with replacing(html) as out:
+                out.write(text.encode(errors="backslashreplace"))
     if as_json:
-        print(json.dumps(artifact.manifest, indent=2))
-        return
-    print(signature_of(artifact))
-    for variant in artifact.manifest["variants"]:
-        sizes = f"{variant['library']['size']} bytes of code, {variant['weights']['size']} of weights"
-        print(f"target {variant['target']}: {sizes}")
+        print(json.dumps(report.json, indent=2))
+    else:
+        print(_text(report) if html is None else f"wrote {html}")
+
+
+def _text(report: Report) -> str:
+    about = report.json
+    lines = [
+        f"{about['kind']}: {about['source'] or 'a model in memory'}, by {about['compiler']}",
+        str(report.signature),
+    ]
+    for target in about["targets"]:
+        code = "" if target["code_bytes"] is None else f"{in_bytes(target['code_bytes'])} of code, "
+        kinds = Counter(kernel["kind"] for kernel in target["kernels"]).most_common()
+        sections = {
+            "weights": [
+                f"{w['name']}: {w['dtype']}[{w['elements']}], read by {', '.join(map(str, w['kernels']))}"
+                for w in target["weights"]
+            ],
+            f"kernels ({', '.join(f'{count} {kind}' for kind, count in kinds)})": [
+                f"{k['number']} {k['kind']}: {', '.join(k['nodes'])}" for k in target["kernels"]
+            ],
+            "plan": target["plan"],
+        }
+        lines.append(f"target {target['name']}: {code}{in_bytes(target['weights_bytes'])} of weights")
+        lines += ["\n  ".join([f"{title}:", *rows]) for title, rows in sections.items() if rows]
+    return "\n".join(lines)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from anyshape.dims import format_shape
 from anyshape.kernels.buffers import Buffer, Home, Ref
 from anyshape.kernels.kernel import Kernel
@@ -98,6 +100,13 @@ def format_plan(plan: Plan) -> str:
         for p in group
     ]
     return "\n".join([*ports, *_Printer(plan).steps(plan.steps)]) + "\n"
+
+
+def buffer_names(plan: Plan) -> Callable[[Buffer | s.Reserve], str]:
+    """What `format_plan` calls each buffer and arena."""
+    printer = _Printer(plan)
+    printer.steps(plan.steps)
+    return printer.name
 
 
 def format_kernels(plan: Plan) -> str:

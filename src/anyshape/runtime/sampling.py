@@ -1,96 +1,102 @@
-"""Making up inputs that a model accepts, for trying it out and for timing it."""
+"""Making up inputs that a model accepts, for trying it out, timing it and verifying it."""
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from anyshape.dims import Dim, Symbol, eq, evaluate
+from anyshape.dims import Symbol, eq, evaluate, operands_of
+from anyshape.dims.clauses import Clause
 from anyshape.errors import InvalidInput
 from anyshape.runtime.signature import Port, Signature
+from anyshape.runtime.sizes import repaired
 
-_LARGEST_GUESS = 4096
-_GUESSES = 50_000
+Named = Mapping[str, NDArray[Any]]
 
 
 def choose_extents(
-    signature: Signature, at: Mapping[str, int], shapes: Mapping[str, Sequence[int]] | None = None
+    signature: Signature, at: Mapping[str, int], given: Named | None = None, near: Mapping[str, int] | None = None
 ) -> dict[Symbol, int]:
-    """A value for each dimension: the one that `at` or an input's shape gives, or else the least positive valid one.
+    """A value for each dimension, and for each element that sizes or steers.
 
-    If none is valid, some are still chosen, so that the call can explain what is wrong.
+    It is the one that `at` or a given input fixes, or else a valid one close to that in `near`, or to 1. If none is
+    valid, some are still chosen, so that the call can explain what is wrong.
     """
-    symbols = list(dict.fromkeys(e.symbol for port in signature.inputs for e in port.shape if e.symbol is not None))
-    named = {symbol.name: symbol for symbol in symbols}
+    named = signature.dimensions
     for name in at.keys() - named.keys():
-        raise InvalidInput(
-            f"there is no dimension '{name}'; the known ones are: {', '.join(map(repr, named)) or 'none'}"
-        )
-    values: dict[Symbol, int] = {}
-    conditions = [r.holds for r in signature.requirements if r.holds.symbols <= set(symbols)]
+        known = ", ".join(map(repr, named)) or "none"
+        raise InvalidInput(f"there is no dimension '{name}'; the known ones are: {known}")
+    fixed: dict[Symbol, int] = {}
+    clauses = list(signature.requirements)
     for port in signature.inputs:
-        for extent, size in zip(port.shape, (shapes or {}).get(port.name, ()), strict=False):
-            conditions.append(eq(extent, size))
-            if extent.symbol is not None:
-                values.setdefault(extent.symbol, size)
-    values |= {named[name]: size for name, size in at.items()}
-    free = [symbol for symbol in symbols if symbol not in values]
-    found = _search(free, values, conditions, iter(range(_GUESSES)))
-    return found or values | {symbol: min(max(symbol.lo, 1), symbol.hi) for symbol in free}
+        if (array := (given or {}).get(port.name)) is not None:
+            for extent, size in zip(port.shape, array.shape, strict=False):
+                clauses.append(Clause(eq(extent, size), ()))
+                fixed |= {} if extent.symbol is None else {extent.symbol: size}
+            if array.dtype.kind in "biu":
+                fixed |= zip(port.elements, map(int, array.flat), strict=False)
+    fixed |= {named[name]: size for name, size in at.items()}
+    wanted = {symbol: (near or {}).get(name, 1) for name, symbol in named.items()}
+    wanted |= {symbol: _expected(symbol, clauses) for port in signature.inputs for symbol in port.elements}
+    return repaired(clauses, wanted | fixed, fixed)
 
 
-def _search(
-    free: list[Symbol], values: dict[Symbol, int], conditions: list[Dim], budget: Iterator[int]
-) -> dict[Symbol, int] | None:
-    if not free:
-        return values
-    decided = {s: [c for c in conditions if c.symbols - values.keys() == {s}] for s in free}
-    symbol = max(free, key=lambda s: len(decided[s]))
-    rest = [s for s in free if s is not symbol]
-    small = range(max(symbol.lo, 1), min(symbol.hi, symbol.lo + _LARGEST_GUESS) + 1)
-    for guess, _ in zip(
-        itertools.chain(_roots(symbol, decided[symbol], values), small, [symbol.lo]), budget, strict=False
-    ):
-        trial = values | {symbol: guess}
-        valid = symbol.lo <= guess <= symbol.hi and all(evaluate(c, trial) for c in decided[symbol])
-        if valid and (found := _search(rest, trial, conditions, budget)):
-            return found
-    return None
+def _expected(symbol: Symbol, clauses: Sequence[Clause]) -> int:
+    """The value that a branch tests for, such as a sample rate, or else 1."""
+    for clause in clauses:
+        for test in operands_of("and", clause.when):
+            if test.atom is not None and test.atom.op == "eq" and (root := symbol.dim - test.atom.args[0]).value:
+                return int(root)
+    return 1
 
 
-def _roots(symbol: Symbol, conditions: list[Dim], values: dict[Symbol, int]) -> Iterator[int]:
-    """Where each equation among the conditions holds, supposing that it is linear."""
-    for condition in conditions:
-        if condition.atom is not None and condition.atom.op == "eq":
-            at_0, at_1 = (evaluate(condition.atom.args[0], values | {symbol: n}) for n in (0, 1))
-            if at_0 != at_1:
-                yield at_0 // (at_0 - at_1)
+def spelt(signature: Signature, values: Mapping[Symbol, int]) -> str:
+    return ", ".join(f"{name}={values[symbol]}" for name, symbol in signature.dimensions.items()) or "its one shape"
+
+
+def near_sizes(signature: Signature, batch: int, other: int) -> dict[str, int]:
+    """One size for the dimensions that lead a shape, as batches do, and one for the rest."""
+    leading = {port.shape[0] for port in signature.inputs if len(port.shape) > 1}
+    return {name: batch if symbol.dim in leading else other for name, symbol in signature.dimensions.items()}
+
+
+def input_shapes(signature: Signature, values: Mapping[Symbol, int]) -> dict[str, tuple[int, ...]]:
+    return {port.name: tuple(max(evaluate(e, values), 0) for e in port.shape) for port in signature.inputs}
 
 
 def random_inputs(
-    signature: Signature, at: Mapping[str, int], given: Mapping[str, NDArray[Any]] | None = None
+    signature: Signature, at: Mapping[str, int], given: Named | None = None, near: Mapping[str, int] | None = None
 ) -> dict[str, NDArray[Any]]:
     """The given inputs, and seeded ones for the rest."""
-    given = given or {}
-    values = choose_extents(signature, at, {name: array.shape for name, array in given.items()})
-    generator = np.random.default_rng(0)
+    values = choose_extents(signature, at, given, near)
+    shapes, generator = input_shapes(signature, values), np.random.default_rng(0)
+    rows = next((shape[-1] for shape in shapes.values() if len(shape) > 1), 1)
     made = {
-        port.name: _random(port, [max(evaluate(e, values), 0) for e in port.shape], generator)
+        port.name: np.asarray(_elements(port, shapes[port.name], values, rows, generator)).astype(port.dtype.numpy)
         for port in signature.inputs
-        if port.name not in given
+        if port.name not in (given or {})
     }
-    return made | dict(given)
+    return made | dict(given or {})
 
 
-def _random(port: Port, shape: list[int], generator: np.random.Generator) -> NDArray[Any]:
-    """Floats are normal and bytes uniform. Wider integers index, size or mask, where 1 is nearly always valid."""
-    dtype = port.dtype
+def _elements(
+    port: Port, shape: tuple[int, ...], values: Mapping[Symbol, int], length: int, generator: np.random.Generator
+) -> Any:
+    """What the graph does with an input decides first, then its name. Failing both, 1 is nearly always valid."""
+    dtype, name = port.dtype, port.name.lower()
+    if port.elements and len(port.elements) == np.prod(shape):
+        return np.reshape([values[symbol] for symbol in port.elements], shape)
+    if port.rows is not None:
+        return generator.integers(0, min(max(evaluate(port.rows, values), 1), dtype.limits[1] + 1), shape)
+    if "mask" in name:
+        return np.ones(shape, np.int8)
     if dtype.is_float:
-        return np.asarray(generator.standard_normal(shape, np.float32)).astype(dtype.numpy, copy=False)
-    if dtype.is_integer and dtype.bits <= 8:
-        return np.asarray(generator.integers(*dtype.limits, shape, np.int16, endpoint=True)).astype(dtype.numpy)
-    return np.ones(shape, dtype.numpy)
+        return generator.standard_normal(shape, np.float32)
+    if dtype.bits <= 8:
+        return generator.integers(*dtype.limits, shape, np.int16, endpoint=True)
+    if "position" in name and shape:
+        return np.broadcast_to(np.arange(shape[-1]), shape)
+    return np.full(shape, length if "length" in name else 1)

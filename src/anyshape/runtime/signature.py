@@ -2,80 +2,178 @@
 
 from __future__ import annotations
 
+import functools
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from anyshape.dims import Dim, Requirement, Shape, bind_inputs, evaluate, format_shape
+from anyshape.dims import MAX_EXTENT, TRUE, Dim, Shape, Symbol, bind_inputs, evaluate, format_shape, product
+from anyshape.dims.clauses import Clause
 from anyshape.dims.serial import DimReader, DimWriter
 from anyshape.dtypes import DType
 from anyshape.errors import InvalidInput, ShapeError
+from anyshape.runtime import costs, sizes
 from anyshape.runtime.arguments import check_names
 
 
 @dataclass(frozen=True)
 class Port:
+    """`elements` stand for an input's values where they size or steer. Where they index, `rows` is their limit."""
+
     name: str
     dtype: DType
     shape: Shape
+    elements: tuple[Symbol, ...] = ()
+    rows: Dim | None = None
 
     def __str__(self) -> str:
         return f"{self.name}: {self.dtype}{format_shape(self.shape)}"
 
 
+class OutputShapes(dict[str, tuple[int | None, ...]]):
+    """Each output's shape by name, and what the call would cost."""
+
+    def __init__(self, shapes: Mapping[str, tuple[int | None, ...]], cost: Callable[[], costs.Cost]) -> None:
+        super().__init__(shapes)
+        self._cost = cost
+
+    @functools.cached_property
+    def cost(self) -> costs.Cost:
+        return self._cost()
+
+    @property
+    def workspace_bytes(self) -> int | None:
+        return self.cost.workspace_bytes
+
+    @property
+    def flops(self) -> int | None:
+        return self.cost.flops
+
+    def __reduce__(self) -> Any:
+        return dict, (dict(self),)
+
+
 @dataclass(frozen=True)
 class Signature:
-    """`state` maps each input that a session supplies to the output that feeds it."""
+    """`state` maps each input that a session supplies to the output that feeds it. `outline` is of the Plan."""
 
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
-    requirements: tuple[Requirement, ...]
+    requirements: tuple[Clause, ...]
     state: Mapping[str, str] = field(default_factory=dict)
+    outline: Sequence[costs.Step] = ()
+
+    @functools.cached_property
+    def dimensions(self) -> dict[str, Symbol]:
+        """The named extents of the inputs."""
+        return {s.name: s for port in self.inputs for e in port.shape for s in _in_order(e.symbols)}
+
+    @property
+    def stated(self) -> list[Clause]:
+        """The requirements without anyshape's own limits, those on shapes first."""
+        return sorted((c for c in self.requirements if c.kind != "limit"), key=lambda c: c.from_data)
+
+    @property
+    def from_data(self) -> list[Symbol]:
+        """The symbols of the outputs and the requirements that only a run decides."""
+        mentioned = [e for port in self.outputs for e in port.shape] + [
+            e for c in self.stated for e in (c.when, c.holds)
+        ]
+        found = list(dict.fromkeys(s for e in mentioned for s in _in_order(e.symbols) if s.from_data))
+        for symbol in found:
+            bounding = () if symbol.at_most is None else _in_order(symbol.at_most.symbols)
+            found += [s for s in bounding if s.from_data and s not in found]
+        return found
+
+    def sections(self) -> dict[str, list[tuple[str, str]]]:
+        """The contract as titled lists of statements, each with a remark."""
+        return {
+            "inputs": [(str(p), "" if p.rows is None else f"indexes {p.rows} rows") for p in self.inputs],
+            "outputs": [(str(p), "depends on values" * any(e.from_data for e in p.shape)) for p in self.outputs],
+            "state": [(f"{name} <- {output}", "") for name, output in self.state.items()],
+            "requires": [(bounds, "declared") for bounds in map(_declared_range, self.dimensions.values()) if bounds]
+            + [(str(c), c.origin + "; depends on values" * (c.from_data or c.when.from_data)) for c in self.stated],
+            "where": [(s.name if s.at_most is None else f"{s.name} <= {s.at_most}", s.meaning) for s in self.from_data],
+        }
 
     def __str__(self) -> str:
-        sections = {
-            "inputs": list(map(str, self.inputs)),
-            "outputs": list(map(str, self.outputs)),
-            "state": [f"{name} <- {output}" for name, output in self.state.items()],
-            "requires": [f"{r.holds}  ({r.origin})" for r in self.requirements if r.kind != "limit"],
-        }
-        return "\n".join("\n  ".join([f"{title}:", *lines]) for title, lines in sections.items() if lines)
+        lines = []
+        for title, rows in self.sections().items():
+            width = min(max((len(statement) for statement, remark in rows if remark), default=0), 48)
+            lines += [f"{title}:"] * bool(rows)
+            lines += [
+                f"  {statement:{width}}  ({remark})" if remark else f"  {statement}" for statement, remark in rows
+            ]
+        return "\n".join(lines)
 
-    def output_shapes(self, shapes: Mapping[str, Sequence[int]]) -> dict[str, tuple[int | None, ...]]:
-        """The outputs' shapes for inputs of these shapes, with None for an extent that data decides."""
+    __repr__ = __str__
+
+    def output_shapes(self, shapes: Mapping[str, Sequence[int]]) -> OutputShapes:
+        """The outputs' shapes for inputs of these shapes, with None for an extent that data decides.
+
+        One ShapeError lists every requirement that they break, and the nearest valid sizes.
+        """
+        values = self._checked(shapes)
+        found = {p.name: tuple(sizes.partly_evaluated(e, values).value for e in p.shape) for p in self.outputs}
+        return OutputShapes(found, functools.partial(self._cost, values))
+
+    def worst_case(self) -> costs.Cost:
+        """The most that any valid call costs. Its figures are None unless the dimensions that matter are bounded."""
+        return self._cost({})
+
+    def _cost(self, values: Mapping[Symbol, int]) -> costs.Cost:
+        bounds = costs.Bounds(values, (clause.holds for clause in self.stated if clause.when is TRUE))
+        return costs.cost_of(self.outline, (product(p.shape) * p.dtype.itemsize for p in self.outputs), bounds)
+
+    def _checked(self, shapes: Mapping[str, Sequence[int]]) -> dict[Symbol, int]:
         check_names([port.name for port in self.inputs], shapes)
-        given = [tuple(map(operator.index, shapes[port.name])) for port in self.inputs]
-        for port, shape in zip(self.inputs, given, strict=True):
-            if len(shape) != len(port.shape):
-                raise ShapeError(f"input '{port.name}' has shape {list(shape)}, but this model needs {port}")
-            if min(shape, default=0) < 0:
-                raise InvalidInput(f"input '{port.name}' has shape {list(shape)}, with a negative extent")
-        binding = bind_inputs([(port.name, port.shape) for port in self.inputs])
-        values = binding.values(given)
-        checks = [r for r in (*binding.checks, *self.requirements) if r.symbols <= values.keys()]
-        if broken := [str(r.error(values)) for r in checks if not evaluate(r.holds, values)]:
-            raise ShapeError("\n".join(dict.fromkeys(broken)))
-        return {
-            port.name: tuple(evaluate(e, values) if e.symbols <= values.keys() else None for e in port.shape)
-            for port in self.outputs
-        }
+        given = {port: _as_shape(port.name, shapes[port.name]) for port in self.inputs}
+        faults = [
+            f"input '{port.name}' has rank {len(shape)} and shape {list(shape)}, but this model needs {port}."
+            for port, shape in given.items()
+            if len(shape) != len(port.shape)
+        ]
+        given = {port: shape for port, shape in given.items() if len(shape) == len(port.shape)}
+        binding = bind_inputs([(port.name, port.shape) for port in given])
+        values = binding.values(list(given.values()))
+        unmet = [r for r in binding.checks if r.symbols <= values.keys() and not evaluate(r.holds, values)]
+        broken = sizes.broken(self.requirements, values)
+        faults += [str(r.error(values)) for r in unmet] + [_explained(clause, values) for clause in broken]
+        if not faults:
+            return values
+        culprits = {s for clause in broken for s in clause.holds.symbols}
+        for symbol in self.dimensions.values():
+            if symbol in values and (symbol in culprits or not symbol.lo <= values[symbol] <= symbol.hi):
+                near = sizes.neighbours(self.requirements, values, symbol)
+                advice = " or ".join(map(str, sorted(near)))
+                faults += [f"The nearest valid {symbol.name} is {advice}."] if near else []
+        raise ShapeError("\n".join(dict.fromkeys(faults)))
 
     def to_json(self) -> dict[str, Any]:
-        write = DimWriter(frozenset(s for port in self.inputs for e in port.shape for s in e.symbols))
+        write = DimWriter(frozenset(self.dimensions.values()))
 
         def port(p: Port) -> dict[str, Any]:
-            return {"name": p.name, "dtype": p.dtype.label, "shape": list(map(write, p.shape))}
+            entry = {"name": p.name, "dtype": p.dtype.label, "shape": list(map(write, p.shape))}
+            entry |= {"elements": [write(symbol.dim) for symbol in p.elements]} if p.elements else {}
+            return entry | ({} if p.rows is None else {"rows": write(p.rows)})
 
-        def requirement(r: Requirement) -> dict[str, Any]:
-            reason = [write(part) if isinstance(part, Dim) else part for part in r.reason]
-            return {"holds": write(r.holds), "reason": reason, "origin": r.origin, "kind": r.kind}
+        def clause(c: Clause) -> dict[str, Any]:
+            reason = [write(part) if isinstance(part, Dim) else part for part in c.reason]
+            return {
+                "holds": write(c.holds),
+                "when": write(c.when),
+                "reason": reason,
+                "origin": c.origin,
+                "kind": c.kind,
+            }
 
         return {
             "inputs": list(map(port, self.inputs)),
             "outputs": list(map(port, self.outputs)),
-            "requirements": list(map(requirement, self.requirements)),
+            "requirements": list(map(clause, self.requirements)),
             "state": dict(self.state),
+            "outline": costs.write_steps(self.outline, write),
             "atoms": write.table,
         }
 
@@ -84,11 +182,39 @@ class Signature:
         read = DimReader(data["atoms"])
 
         def port(p: dict[str, Any]) -> Port:
-            return Port(p["name"], DType.of(p["dtype"]), tuple(map(read, p["shape"])))
+            elements = tuple(symbol for e in p.get("elements", ()) for symbol in read(e).symbols)
+            rows = read(p["rows"]) if "rows" in p else None
+            return Port(p["name"], DType.of(p["dtype"]), tuple(map(read, p["shape"])), elements, rows)
 
-        def requirement(r: dict[str, Any]) -> Requirement:
-            reason = tuple(part if isinstance(part, str) else read(part) for part in r["reason"])
-            return Requirement(read(r["holds"]), reason, r["origin"], r["kind"])
+        def clause(c: dict[str, Any]) -> Clause:
+            reason = tuple(part if isinstance(part, str) else read(part) for part in c["reason"])
+            return Clause(read(c["holds"]), reason, c["origin"], c["kind"], when=read(c.get("when", 1)))
 
         inputs, outputs = tuple(map(port, data["inputs"])), tuple(map(port, data["outputs"]))
-        return Signature(inputs, outputs, tuple(map(requirement, data["requirements"])), data["state"])
+        outline = costs.read_steps(data.get("outline", ()), read)
+        return Signature(inputs, outputs, tuple(map(clause, data["requirements"])), data["state"], outline)
+
+
+def _in_order(symbols: Iterable[Symbol]) -> list[Symbol]:
+    return sorted(symbols, key=lambda symbol: symbol.serial)
+
+
+def _declared_range(symbol: Symbol) -> str:
+    if symbol.hi >= MAX_EXTENT:
+        return f"{symbol.name} >= {symbol.lo}" if symbol.lo else ""
+    return f"{symbol.lo} <= " * bool(symbol.lo) + f"{symbol.name} <= {symbol.hi}"
+
+
+def _as_shape(name: str, given: Any) -> tuple[int, ...]:
+    try:
+        shape = tuple(map(operator.index, given))
+    except TypeError:
+        raise InvalidInput(f"the shape of input '{name}' must be a sequence of integers, not {given!r}") from None
+    if min(shape, default=0) < 0:
+        raise InvalidInput(f"input '{name}' has shape {list(shape)}, with a negative extent")
+    return shape
+
+
+def _explained(clause: Clause, values: Mapping[Symbol, int]) -> str:
+    text = "".join(p if isinstance(p, str) else str(sizes.partly_evaluated(p, values)) for p in clause.message())
+    return text if clause.when is TRUE else f"If {clause.when}: {text}"

@@ -71,3 +71,8 @@ def best(architecture: str, has: Callable[[str], bool]) -> Machine:
         if its_architecture == architecture and all(map(has, features)):
             return named("+".join([level, *filter(has, optional)]))
     raise Unsupported(f"anyshape cannot compile for this machine's architecture, {architecture}")
+
+
+def foremost() -> Machine:
+    """The highest level of this architecture. It stands for the host where asking the CPU would mean compiling C."""
+    return best(this_platform()[1], lambda _: True)

@@ -25,6 +25,7 @@ class Program:
     """A model as C for one machine. `inputs` and `outputs` are the manifest's entries."""
 
     machine: Machine
+    plan: Plan
     code: str
     weights: list[tuple[int, Array]]
     launches: list[dict[str, Any]]
@@ -61,7 +62,7 @@ def write_program(graph: Graph, plan: Plan, machine: Machine) -> Program:
         "AS_EXPORT const as_program AS_PROGRAM = "
         f"{{AS_ENTRY, {len(inputs)}, {len(outputs)}, ports, ports + {len(inputs)}}};",
     ]
-    return Program(machine, "\n".join([emitted.source, *table, ""]), weights, emitted.launches, inputs, outputs)
+    return Program(machine, plan, "\n".join([emitted.source, *table, ""]), weights, emitted.launches, inputs, outputs)
 
 
 def _store(weights: list[tuple[int, Array]], array: Array) -> int:

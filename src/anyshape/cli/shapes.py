@@ -1,0 +1,69 @@
+"""`anyshape shapes`."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+from anyshape.artifact import Artifact
+from anyshape.cli import options as o
+from anyshape.cli.figures import cost_rows
+from anyshape.dims import MAX_EXTENT
+from anyshape.runtime import model as loading
+from anyshape.runtime.costs import Cost
+from anyshape.runtime.sampling import choose_extents, input_shapes, spelt
+from anyshape.runtime.signature import Signature
+
+
+def command(
+    model: o.ModelArgument,
+    at: o.At = None,
+    dim: o.Dims = None,
+    shape: o.Shapes = None,
+    state: o.State = None,
+    outputs: o.Outputs = None,
+    method: o.Method = None,
+) -> None:
+    """Say which shapes a model accepts and what it gives for them, without running it."""
+    sizes, options = o.sizes(at), o.compile_options(dim, shape, state, outputs, method)
+    with o.naming(model):
+        path = o.artifact_path(model, options)
+        signature = loading.signature_of(Artifact.open(path)) if path else _of_source(model, options, bool(at))
+        print(signature, flush=True)
+        if at:
+            _evaluate(signature, sizes)
+        elif _bounded(signature):
+            _print_cost("worst case", signature.worst_case())
+
+
+def _bounded(signature: Signature) -> bool:
+    return all(symbol.hi < MAX_EXTENT for symbol in signature.dimensions.values())
+
+
+def _of_source(source: str, options: dict[str, Any], with_costs: bool) -> Signature:
+    from anyshape.compiler import Compilation, Options, signature_of
+    from anyshape.plan.outline import outline
+    from anyshape.targets.cpu.machine import foremost
+
+    with Compilation(source, Options(**options)) as compilation:
+        graph = compilation.optimize()
+        signature = signature_of(graph)
+        if with_costs or _bounded(signature):
+            return dataclasses.replace(signature, outline=outline(compilation.plan(graph, foremost())))
+        return signature
+
+
+def _evaluate(signature: Signature, sizes: dict[str, int]) -> None:
+    values = choose_extents(signature, sizes)
+    shapes = input_shapes(signature, values)
+    results = signature.output_shapes(shapes)
+    print(f"at {spelt(signature, values)}:")
+    for ports, found, arrow in ((signature.inputs, shapes, "in "), (signature.outputs, results, "out")):
+        for port in ports:
+            extents = ", ".join("?" if extent is None else str(extent) for extent in found[port.name])
+            print(f"  {arrow} {port.name}: {port.dtype}[{extents}]")
+    _print_cost("cost", results.cost)
+
+
+def _print_cost(title: str, cost: Cost) -> None:
+    print("\n  ".join([f"{title}:", *(f"{name}: {figure}" for name, figure in cost_rows(cost))]))

@@ -1,0 +1,213 @@
+"""Checks a compiled model against a reference, and finds the node at which the two part."""
+
+from __future__ import annotations
+
+import bisect
+import contextlib
+import dataclasses
+import math
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from anyshape import hub, prims
+from anyshape.compiler import Compilation, Options, compile
+from anyshape.dims import Facts
+from anyshape.errors import InvalidInput, ShapeError
+from anyshape.frontends.sources import companions
+from anyshape.interpreter import interpret
+from anyshape.ir import Array, Block, Graph
+from anyshape.passes.decompose import decompose
+from anyshape.passes.rebuild import rebuild
+from anyshape.runtime.model import Model
+from anyshape.runtime.sampling import choose_extents, input_shapes, near_sizes, random_inputs, spelt
+from anyshape.runtime.signature import Signature
+
+Feeds = dict[str, Array]
+
+# Sizes for the leading axes, and for the others: ordinary ones, vector tails, and then the edges.
+_SIZES = [(1, 16), (2, 33), (3, 7), (1, 67), (1, 1), (0, 5), (2, 0)]
+_LARGEST_EDGE = 1024
+_MOST_FLOPS = 10**11
+
+
+def trials(signature: Signature, at: Mapping[str, int], given: Feeds) -> Iterator[tuple[str, Feeds]]:
+    """Inputs at distinct valid shapes, each with a label."""
+    named = signature.dimensions
+    # Dimensions that are free to differ do, or swapping two would go unnoticed.
+    wishes = [
+        {name: size + 2 * i * (size > 3) for i, (name, size) in enumerate(near_sizes(signature, *sizes).items())}
+        for sizes in _SIZES
+    ]
+    facts = Facts()
+    for clause in signature.stated:
+        facts.assume(~clause.when | clause.holds)
+    greatest = {name: facts.bounds(symbol.dim)[1] for name, symbol in named.items()}
+    wishes += [{name: most} for name, most in greatest.items() if most <= _LARGEST_EDGE]
+    seen = set()
+    for wish in wishes:
+        values = choose_extents(signature, at, given, wish)
+        label = spelt(signature, values)
+        try:
+            flops = signature.output_shapes(input_shapes(signature, values)).flops
+        except ShapeError:
+            if seen or wish is not wishes[-1]:
+                continue
+            raise
+        if label not in seen and (not seen or (flops or 0) <= _MOST_FLOPS):
+            seen.add(label)
+            yield label, random_inputs(signature, at, given, wish)
+
+
+def distance(ours: Array, theirs: Array) -> float:
+    """The relative L2 error. Integers, shapes and the places of NaN and infinity must be just the same."""
+    if ours.shape != theirs.shape:
+        return math.inf
+    if ours.dtype.kind in "biu" and ours.itemsize > 1:
+        return 0.0 if np.array_equal(ours, theirs) else math.inf
+    got, wanted = ours.astype(np.float64), theirs.astype(np.float64)
+    finite = np.isfinite(wanted)
+    if not np.array_equal(got[~finite], wanted[~finite], equal_nan=True) or not np.isfinite(got[finite]).all():
+        return math.inf
+    # A result that should be 0 is all rounding, so tiny ones are compared on an absolute scale.
+    scale = max(float(np.linalg.norm(wanted[finite])), 1e-4 * math.sqrt(max(wanted.size, 1)))
+    return float(np.linalg.norm(got[finite] - wanted[finite])) / scale
+
+
+class Outcome(NamedTuple):
+    """`agrees` is None where both sides refuse the input."""
+
+    agrees: bool | None
+    summary: str
+
+
+class Verifier:
+    def __init__(self, source: str, options: Mapping[str, Any], model: Model, tolerance: float | None = None) -> None:
+        self._path, self._options, self._model = str(hub.resolve(source, companions)), dict(options), model
+        self._graph = self._read(options.get("outputs"))
+        nodes = list(self._graph.block.walk())
+        self._random = any(isinstance(node.prim, prims.Random) for node in nodes)
+        bits = [
+            x.dtype.bits
+            for node in nodes
+            if isinstance(node.prim, prims.Cast)
+            for x in node.results
+            if x.dtype.kind != "b"
+        ]
+        bits += [x.dtype.bits for node in nodes for x in node.results if x.dtype.is_float]
+        # Once values are rounded to a narrow type, a difference in the last bit before becomes a whole step after.
+        by_dtype = 0.1 if min(bits, default=32) <= 8 else 1e-2 if min(bits, default=32) == 16 else 1e-3
+        self.tolerance = by_dtype if tolerance is None else tolerance
+        self._peer = self._session(options.get("outputs"))
+
+    def _read(self, outputs: Sequence[str] | None) -> Graph:
+        with Compilation(self._path, Options(**{**self._options, "outputs": outputs})) as compilation:
+            return decompose(rebuild(compilation.read()))
+
+    def _source_model(self) -> Any:
+        import onnx
+
+        return onnx.load(self._path, "onnxtxt" if self._path.lower().endswith("txt") else "protobuf")
+
+    def _session(self, outputs: Sequence[str] | None) -> Any:
+        """ONNX Runtime on the source, if it is installed and can load it."""
+        if not self._path.lower().endswith((".onnx", ".onnxtxt")):
+            return None
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+        with contextlib.suppress(Exception):  # Its errors have no common base.
+            import onnxruntime
+
+            settings = onnxruntime.SessionOptions()
+            settings.log_severity_level = 4
+            if outputs is None and self._path.lower().endswith(".onnx"):
+                return onnxruntime.InferenceSession(self._path, settings, ["CPUExecutionProvider"])
+            proto = self._source_model()
+            if outputs is not None:
+                del proto.graph.output[:]
+                for name in outputs:
+                    proto.graph.output.add(name=name)
+            return onnxruntime.InferenceSession(proto.SerializeToString(), settings, ["CPUExecutionProvider"])
+        return None
+
+    def _interpret(self, graph: Graph, feeds: Feeds) -> Feeds:
+        inputs = [(graph.initial | feeds)[name].astype(x.dtype.numpy, copy=False) for name, x in graph.inputs]
+        return dict(zip(graph.output_names, interpret(graph, inputs), strict=True))
+
+    def _expected(self, feeds: Feeds) -> tuple[str, Feeds | None]:
+        """Who answered, and what. ONNX Runtime is not asked about empty tensors, on which it can crash."""
+        if self._peer is not None and all(array.size for array in feeds.values()):
+            with contextlib.suppress(Exception):
+                return "ONNX Runtime", dict(zip(self._graph.output_names, self._peer.run(None, feeds), strict=True))
+        try:
+            return "the interpreter", self._interpret(self._graph, feeds)
+        except InvalidInput:
+            return "the interpreter", None
+
+    def check(self, feeds: Feeds) -> Outcome:
+        who, expected = self._expected(feeds)
+        try:
+            results = self._model.run(feeds)
+        except InvalidInput as error:
+            reason = " ".join(str(error).split())
+            if expected is None:
+                return Outcome(None, f"skipped, as these values are not valid: {reason}")
+            return Outcome(False, f"{who} accepts what the compiled model refuses: {reason}")
+        if expected is None:
+            return Outcome(False, f"the compiled model accepts what {who} refuses")
+        if self._random:
+            fixed = [port.name for port in self._model.signature.outputs if not any(e.from_data for e in port.shape)]
+            same = all(results[name].shape == expected[name].shape for name in fixed)
+            return Outcome(
+                same,
+                f"the model draws random numbers, so only shapes are compared: {'same' if same else 'not the same'}",
+            )
+        error, name = max(((distance(x, expected[name]), name) for name, x in results.items()), default=(0.0, ""))
+        if error <= self.tolerance:
+            return Outcome(True, f"matches {who} (relative error {error:.1e})")
+        ours, theirs = (list(side[name].shape) for side in (results, expected))
+        how = f"relative error {error:.1e}" if ours == theirs else f"shape {ours}, not {theirs}"
+        return Outcome(False, f"output '{name}' differs from {who} ({how})")
+
+    def first_divergence(self, feeds: Feeds) -> str:
+        """A sentence on where a mismatch begins. The interpreter tells a back end's fault from a front end's."""
+        with contextlib.suppress(InvalidInput):
+            if (origin := self._in_compiled_code(feeds)) is not None:
+                return f"The first node that diverges is {origin}, where compiled code differs from the interpreter."
+            if (origin := self._in_translation(feeds)) is not None:
+                return f"The first node that diverges is {origin}, which ONNX Runtime computes differently."
+        return "No one node could be blamed. If this is an artifact, check that it was compiled from this source."
+
+    def _in_compiled_code(self, feeds: Feeds) -> str | None:
+        """Bisect on prefixes of the graph, each compiled with its live values as outputs, so that fusion stays."""
+        graph = self._graph
+        nodes = graph.block.nodes
+
+        def diverges(count: int) -> bool:
+            later = {x for node in nodes[count:] for x in node.uses()} | set(graph.block.results)
+            live = [x for node in nodes[:count] if node.operands or node.regions for x in node.results if x in later]
+            block, names = Block(graph.block.params, nodes[:count], tuple(live)), tuple(map(str, range(len(live))))
+            prefix = dataclasses.replace(graph, block=block, output_names=names, state={}, initial={})
+            inputs = graph.initial | feeds
+            expected = self._interpret(prefix, inputs)
+            return any(distance(x, expected[name]) > self.tolerance for name, x in compile(prefix).run(inputs).items())
+
+        if not diverges(len(nodes)):
+            return None
+        return nodes[bisect.bisect_left(range(1, len(nodes)), True, key=diverges)].origin
+
+    def _in_translation(self, feeds: Feeds) -> str | None:
+        if self._peer is None:
+            return None
+        from anyshape.frontends.onnx.ordering import describe, needed_nodes
+
+        nodes = needed_nodes(self._source_model().graph.node, self._graph.output_names)
+        producers = {name: node for node in nodes for name in node.output if name}
+        if any("Sequence" in node.op_type or "Optional" in node.op_type for node in nodes):
+            return None
+        if (peer := self._session(list(producers))) is None:
+            return None
+        ours = self._interpret(self._read(list(producers)), feeds)
+        pairs = zip(producers.items(), peer.run(None, feeds), strict=True)
+        return next((describe(node) for (name, node), x in pairs if distance(ours[name], x) > self.tolerance), None)
