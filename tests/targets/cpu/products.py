@@ -95,7 +95,10 @@ def byte_weights():
     """Random bytes would saturate 16-bit sums all over, and the constant columns do so most of all."""
     weights = [octets(dtype, k, n) for dtype, k, n in [(np.int8, 300, 150), (np.uint8, 67, 33), (np.int8, 3, 1)]]
     weights[0][:, :2] = [-128, 127]
-    zeros = [np.zeros(150, np.int8), octets(np.uint8, 33), octets(np.int8, 1)]
+    # These are small enough to be paired, but for a few.
+    weights.append(octets(np.int8, 298, 90) // 4)
+    weights[-1][8:24, :4], weights[-1][290:, 80] = [-128, 127, 33, -33], 64
+    zeros = [np.zeros(150, np.int8), octets(np.uint8, 33), octets(np.int8, 1), np.zeros(90, np.int8)]
 
     def function(x, zero, y):
         rights = [(b.constant(w), b.constant(z)) for w, z in zip(weights, zeros, strict=True)] + [(y, None)]

@@ -10,6 +10,8 @@ from anyshape.targets.cpu.machine import Machine
 from anyshape.targets.cpu.panels import pack_panels, padded_columns, panel_width
 
 WORD = 4
+_MOST_WEIGHT = 128  # 255 times weights of one sign that add up to this much still fits in 16 bits
+_MOST_UNPAIRED = 0.1  # past this share of pairs, their remainders cost about what pairing saves
 
 
 def activation_type(machine: Machine) -> DType:
@@ -32,17 +34,30 @@ def pack_bytes(weights: Array, machine: Machine) -> Array:
         grid[:, : layer.shape[1], :columns, byte] = layer
 
     vectors = grid.reshape(segments, words, padded // machine.lanes, machine.lanes * WORD)
-    risky = np.zeros(vectors.shape[:3], bool)
+    is_paired, moved = False, [_remainders(vectors, np.zeros(vectors.shape[:3], bool))]
     if _saturates(machine):
-        # 255 times a pair of weights fits in 16 bits if the pair adds up to 128 or less, as any of unlike signs does.
-        risky = (np.abs(vectors[..., ::2].astype(np.int16) + vectors[..., 1::2]) > 128).any(axis=-1)
-    vector, segment, word = np.nonzero(risky.transpose(2, 0, 1))
-    whole = vectors[segment, word, vector]
-    vectors[segment, word, vector] = whole >> 1
+        risky = (np.abs(vectors[..., ::2].astype(np.int16) + vectors[..., 1::2]) > _MOST_WEIGHT).any(axis=-1)
+        moved.append(_remainders(vectors, risky, kept=vectors[risky] >> 1))
+        # From here on, no word saturates by itself. Two of them wrap if their total does not fit.
+        first, second = vectors[:, : words - 1 : 2], vectors[:, 1::2]
+        clashes = np.zeros(vectors.shape[:3], bool)
+        for bound in (np.maximum, np.minimum):
+            total = bound(first, 0).astype(np.int16) + bound(second, 0)
+            clashes[:, 1::2] |= (np.abs(total[..., ::2] + total[..., 1::2]) > _MOST_WEIGHT).any(axis=-1)
+        is_paired = "avx2" in machine.features and clashes.sum() <= _MOST_UNPAIRED * clashes.size / 2
+        if is_paired:
+            moved.append(_remainders(vectors, clashes))
 
-    width = panel_width(machine)
-    panel, column = np.divmod(vector * machine.lanes, width)
+    width, remainders = panel_width(machine), np.concatenate(moved)
+    remainders = remainders[np.argsort(remainders[:, 2], kind="stable")]
+    panel, remainders[:, 2] = np.divmod(remainders[:, 2] * machine.lanes, width)
     starts = np.searchsorted(panel, np.arange(-(-columns // width) + 1))
-    remainders = np.column_stack([segment, word, column, (whole - (whole >> 1)).view(np.int32)])
     packed = pack_panels(grid.view(np.int32).reshape(segments * words, padded), machine, I32)
-    return np.concatenate([packed, starts, remainders.ravel()], dtype=np.int32)
+    return np.concatenate([packed, [is_paired], starts, remainders.ravel()], dtype=np.int32)
+
+
+def _remainders(vectors: Array, chosen: Array, kept: Array | int = 0) -> Array:
+    """Leaves `kept` of the chosen vectors. For each, gives its segment, word and index, and the words that it lost."""
+    lost = vectors[chosen] - kept
+    vectors[chosen] = kept
+    return np.column_stack([*np.nonzero(chosen), lost.view(np.int32)])

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import numpy as np
 
+from anyshape import builder as b
+from anyshape import prims
 from anyshape.dtypes import BF16, F16, F32, DType
-from anyshape.ir import Array
+from anyshape.ir import Array, Graph, Node, Value
+from anyshape.passes.rebuild import Rebuilder, rebuild
 from anyshape.targets.cpu.machine import Machine
 
 _LEAST_ELEMENTS = 1 << 12  # a smaller weight stays in cache, where widening it is pure cost
+_LEAST_TABLE_BYTES = 1 << 20
 _CHUNK = 1 << 14
 
 
@@ -19,6 +23,24 @@ def narrowest_exact(weight: Array, machine: Machine) -> DType:
     if (own := DType.of(weight.dtype)) in candidates:
         return own
     return next((dtype for dtype in candidates if _is_exact(weight, dtype)), F32)
+
+
+def narrow_tables(graph: Graph, machine: Machine) -> Graph:
+    """Stores narrow each float32 table that is only gathered from, and widens the rows that are taken."""
+    uses = [(x, node) for node in graph.block.walk() for x in node.operands if isinstance(x.prim, prims.Constant)]
+    kept = {x for x, node in uses if x.dtype is not F32 or not isinstance(node.prim, prims.Gather)}
+    tables = {}
+    for x in {x for x, _ in uses} - kept:
+        table = b.constant_of(x)
+        if table is not None and table.nbytes >= _LEAST_TABLE_BYTES and (dtype := narrowest_exact(table, machine)) is not F32:
+            tables[x] = table.astype(dtype.numpy)
+
+    def rule(node: Node, new: Rebuilder) -> Value | None:
+        if not node.operands or node.operands[0] not in tables:
+            return None
+        return b.cast(b.emit(node.prim, b.constant(tables[node.operands[0]]), *new.operands(node)[1:]), F32)
+
+    return rebuild(graph, rule) if tables else graph
 
 
 def _is_exact(weight: Array, dtype: DType) -> bool:

@@ -34,6 +34,31 @@ AS_INLINE vi32 add_products(vi32 sums, vi32 activations, vi32 weights) {
     return sums;
 }
 
+#if defined(__AVX2__) && !defined(__AVX512VNNI__) && !(defined(__AVXVNNI__) && AS_LANES == 8)
+#define CAN_PAIR 1
+/* A tile of 16 lanes has no registers left for weights. */
+#if AS_LANES == 16
+#define WEIGHTS "m"
+#else
+#define WEIGHTS "v"
+#endif
+#else
+#define CAN_PAIR 0
+#endif
+
+/* `add_products` for two words of paired weights. */
+AS_INLINE vi32 add_paired_products(vi32 sums, vi32 x, vi32 y, const vi32 *first, const vi32 *second) {
+#if CAN_PAIR
+    vi32 p, q;
+    __asm__("vpmaddubsw %5, %3, %1; vpmaddubsw %6, %4, %2; vpaddw %2, %1, %1; vpmaddwd %7, %1, %1; vpaddd %1, %0, %0"
+            : "+v"(sums), "=&v"(p), "=&v"(q)
+            : "v"(x), "v"(y), WEIGHTS(*first), WEIGHTS(*second), "v"(as_splat_i32(0x10001)));
+    return sums;
+#else
+    return add_products(add_products(sums, x, *first), y, *second);
+#endif
+}
+
 /* Where a product takes several instructions, a tile has fewer rows, to leave them registers. */
 #if defined(__AVX512F__) || defined(__AVXVNNI__) || defined(__ARM_FEATURE_DOTPROD)
 #define PASS_ROWS AS_TILE_ROWS
@@ -53,7 +78,7 @@ AS_INLINE vi32 splat_word(const u8 *row, i64 word) {
 }
 
 AS_INLINE void multiply(const as_byte_weights *w, const i32 *b, const u8 *const *a, i32 *c, i64 c_stride, u64 ahead,
-                        i64 ahead_step, int rows, int vectors) {
+                        i64 ahead_step, int is_paired, int rows, int vectors) {
     /* A low tile is usually alone on its panel, and has to fetch all of the next one. */
     const int fetched = rows < PASS_ROWS ? vectors * (int)sizeof(vi32) : (int)sizeof(vi32);
     const i64 words = w->words;
@@ -65,7 +90,21 @@ AS_INLINE void multiply(const as_byte_weights *w, const i32 *b, const u8 *const 
             ends[r] = a[r] + 4 * words;
             AS_OPAQUE(ends[r]);
         }
-        AS_ROLLED for (i64 k = -words; k < 0; k++, b += vectors * AS_LANES, ahead += ahead_step) {
+        i64 k = -words;
+        AS_ROLLED for (; CAN_PAIR && is_paired && k < -1; k += 2, b += 2 * vectors * AS_LANES, ahead += 2 * ahead_step) {
+            const vi32 *row = (const vi32 *)b;
+            vi32 held[2 * AS_TILE_VECTORS];
+            if (AS_LANES < 16) row = __builtin_memcpy(held, b, 2 * vectors * sizeof(vi32));
+            AS_UNROLLED for (int at = 0; at < 2 * fetched; at += AS_CACHE_LINE) as_fetch(ahead + at);
+            AS_UNROLLED for (int r = 0; r < rows; r++) {
+                vi32 x = splat_word(ends[r], k), y = splat_word(ends[r], k + 1);
+                AS_UNROLLED for (int v = 0; v < vectors; v++) {
+                    sums[r * vectors + v] = add_paired_products(sums[r * vectors + v], x, y, row + v, row + vectors + v);
+                }
+                AS_KEEP_ORDER;
+            }
+        }
+        AS_ROLLED for (; k < 0; k++, b += vectors * AS_LANES, ahead += ahead_step) {
             vi32 row[AS_TILE_VECTORS];
             AS_UNROLLED for (int at = 0; at < fetched; at += AS_CACHE_LINE) as_fetch(ahead + at);
             AS_UNROLLED for (int v = 0; v < vectors; v++) row[v] = as_load_i32(b + v * AS_LANES, AS_LANES);
@@ -100,17 +139,19 @@ AS_INLINE void add_remainders(const remainder *e, const remainder *end, const u8
 
 void as_byte_tile(const as_byte_weights *w, i64 column, const u8 *const *a, i64 rows, i32 *c, i64 c_stride,
                   as_lookahead *ahead) {
-    const i32 *panel = as_byte_panel(w, column);
+    /* After the panels: whether they are paired, where each one's remainders start and the last one's end, and the
+     * remainders. */
+    const i32 *panel = as_byte_panel(w, column), *after = as_byte_panel(w, as_ceildiv(w->columns, AS_LANES) * AS_LANES);
+    const i32 is_paired = after[0], *starts = after + 1;
     i64 vectors = as_panel_width(column, w->columns) / AS_LANES;
     for (i64 r = 0; r < rows; r += PASS_ROWS) {
 #define MULTIPLY(ROWS, VECTORS) \
-    if (ROWS <= PASS_ROWS) multiply(w, panel, a + r, c + r * c_stride, c_stride, ahead->address, ahead->step, ROWS, VECTORS)
+    if (ROWS <= PASS_ROWS)      \
+    multiply(w, panel, a + r, c + r * c_stride, c_stride, ahead->address, ahead->step, is_paired, ROWS, VECTORS)
         AS_WITH_TILE_SHAPE(as_min(PASS_ROWS, rows - r), vectors, MULTIPLY)
     }
     ahead->address += ahead->step * w->segments * w->words;
 
-    /* After the panels: where each one's remainders start, where the last one's end, and the remainders. */
-    const i32 *starts = as_byte_panel(w, as_ceildiv(w->columns, AS_LANES) * AS_LANES);
     const remainder *all = (const remainder *)(starts + as_ceildiv(w->columns, AS_PANEL) + 1);
     const remainder *first = all + starts[column / AS_PANEL], *end = all + starts[column / AS_PANEL + 1];
 #define ADD_REMAINDERS(ROWS, UNUSED) add_remainders(first, end, a, c, c_stride, ROWS)

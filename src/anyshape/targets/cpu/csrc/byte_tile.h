@@ -5,7 +5,8 @@
  * place of each float32.
  *
  * Without VNNI, x86 adds neighbouring products in 16 bits, and saturates. So where a vector of weights could overflow,
- * its panel holds half of it, and the other half follows the panels in a list of remainders. */
+ * its panel holds half of it, and the other half follows the panels in a list of remainders. Weights that are small
+ * enough are also marked as paired: the sums of two words then meet in 16 bits, which saves a sixth of the work. */
 #ifndef AS_BYTE_TILE_H
 #define AS_BYTE_TILE_H
 
