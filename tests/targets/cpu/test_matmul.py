@@ -70,3 +70,15 @@ def test_infinity_stays_in_its_own_row():
     x = np.ones((8, 50), np.float32)
     x[3, 49], x[4, 0] = np.inf, np.nan
     assert_same(model(x), [np.repeat(x.sum(1, keepdims=True), 19, 1)])
+
+
+def test_a_tied_table_is_never_stored_wide(tmp_path):
+    table = RNG.integers(-4, 5, (4096, 128)).astype(np.float32)
+
+    def function(ids):
+        return b.matmul(b.take(b.constant(table), ids, 0), b.transpose(b.constant(table), (1, 0)))
+
+    model, ids = anyshape.compile(trace(function, "int64[n]")), np.array([0, 4095, -7])
+    assert_same(model(ids), [table[ids] @ table.T], rtol=0, atol=0)
+    model.save(tmp_path / "tied")
+    assert (tmp_path / "tied").stat().st_size < 1.25 * table.nbytes

@@ -13,6 +13,7 @@ from anyshape.composites.quantized import BlockMatmul, IntegerMatmul
 from anyshape.ir import Array, Graph, Node, Value, verify_graph
 from anyshape.passes.rebuild import Rebuilder, rebuild
 from anyshape.targets.cpu.machine import Machine
+from anyshape.targets.cpu.narrow import narrow_tables
 from anyshape.targets.cpu.routines import routine_for
 from anyshape.targets.cpu.routines.byte_matmul import lower_integer_matmul
 
@@ -26,6 +27,7 @@ def legalize(graph: Graph, machine: Machine) -> Graph:
         if not any(weights.pending(node) or not _is_legal(node) for node in graph.block.walk()):
             break
         graph = rebuild(graph, weights.evaluate, partial(lower_integer_matmul, machine), _lower)
+    graph = narrow_tables(graph, machine)
     verify_graph(graph, _is_legal)
     return graph
 

@@ -78,7 +78,7 @@ static panel strided_panel(const as_product *p, const f32 *right, i64 k, i64 dep
 /* The same for packed weights. The rows that follow are `next` elements further on. */
 static panel packed_panel(const as_product *p, const char *right, i64 k, i64 depth, i64 column, i64 tiles, f32 *copy,
                           i64 next) {
-    i64 width = as_panel_width(column, p->columns), size = element_size(p->storage), stride = width * size;
+    i64 width = as_panel_width(column, p->columns), size = as_element_size(p->storage), stride = width * size;
     const char *first = right + column * p->depth * size + k * stride;
     u64 ahead = (u64)first + (tiles == 1 ? AS_STREAM_BYTES : next * size);
     panel result = {first, stride, p->storage, (int)(width / AS_LANES), 0, ahead, as_ceildiv(stride, tiles)};
@@ -88,7 +88,7 @@ static panel packed_panel(const as_product *p, const char *right, i64 k, i64 dep
         return result;
     }
     for (int v = 0; v < depth * result.vectors; v++) {
-        as_store_f32(copy + v * AS_LANES, load_weights(first, v, p->storage), AS_LANES);
+        as_store_f32(copy + v * AS_LANES, as_load_weights(first, v, p->storage), AS_LANES);
     }
     return copied_panel(copy, result.vectors);
 }
@@ -113,19 +113,13 @@ AS_INLINE void run_tile(const band *x, panel *p, f32 *c, i64 rows, int is_stride
     p->ahead += p->ahead_step * x->depth;
 }
 
-/* Whether a strip is whole and was left where it is, so that its panels are evenly spaced. */
-AS_INLINE int is_whole_strip(const panel *panels, i64 count) {
-    const panel *last = &panels[count - 1];
-    return count == AS_STRIP / AS_PANEL && last->vectors == AS_TILE_VECTORS && last->ahead_step != 0;
-}
-
 static void multiply_block(const void *argument, as_rectangle block, int worker) {
     const job *j = argument;
     const as_product *p = j->product;
     i64 left_offset, right_offset;
     as_batch_offsets(p, block.batch, &left_offset, &right_offset);
     const f32 *left = (const f32 *)p->left.data + left_offset + block.row * p->left.row_stride;
-    const char *right = (const char *)p->right.data + right_offset * element_size(p->storage);
+    const char *right = (const char *)p->right.data + right_offset * as_element_size(p->storage);
     f32 *sums = j->scratch + worker * j->worker_size, *strip = sums + j->sums_size, *left_copy = strip + j->strip_size;
     i64 tiles = as_ceildiv(block.rows, AS_TILE_ROWS), first_row = block.batch * p->rows + block.row;
     int is_strided = p->storage == AS_STRIDED, is_split = p->depth > j->block_depth;
@@ -158,11 +152,7 @@ static void multiply_block(const void *argument, as_rectangle block, int worker)
             for (i64 row = 0, finished = 0; row < block.rows;) {
                 i64 rows = as_next_tile_rows(block.rows - row);
                 band x = {a + row * a_stride, a_stride, depth, width, k > 0};
-                if (block.rows == 1 && is_whole_strip(panels, count)) {
-                    tiles_for[panels->storage].row(&x, panels, c);
-                } else {
-                    for (i64 i = 0; i < count; i++) run_tile(&x, &panels[i], c + i * AS_PANEL, rows, is_strided);
-                }
+                for (i64 i = 0; i < count; i++) run_tile(&x, &panels[i], c + i * AS_PANEL, rows, is_strided);
                 row += rows, c += rows * width;
                 if (is_last && (row == block.rows || (row - finished) * columns >= FINISHED_ELEMENTS)) {
                     as_finish(j->epilogue, first_row + finished, row - finished, column, columns, pending, width);
@@ -186,6 +176,10 @@ int as_matmul(as_context *context, const as_product *p, as_epilogue epilogue) {
         return AS_OK;
     }
     if (p->storage == AS_GROUPS && p->rows <= 2) return as_multiply_groups(context, p, epilogue);
+    if (p->rows == 1 && p->columns >= AS_PANEL && (p->storage != AS_STRIDED || p->right.column_stride == 1)) {
+        as_multiply_row(context, p, epilogue);
+        return AS_OK;
+    }
     int copies_left = p->left.column_stride != 1;
     int is_lone_tile = p->rows <= AS_TILE_ROWS && p->storage != AS_GROUPS;
     i64 most_depth = p->rows <= FEW_ROWS && !is_lone_tile ? FEW_ROWS_DEPTH : BLOCK_DEPTH;

@@ -40,6 +40,9 @@ int as_matmul(as_context *, const as_product *, as_epilogue);
  * side is too thin to fill a register tile. */
 void as_inner_products(as_context *, const as_product *, as_epilogue);
 
+/* The same for a single row, and a right matrix that is in panels or has contiguous rows. */
+void as_multiply_row(as_context *, const as_product *, as_epilogue);
+
 AS_INLINE i64 as_batch_count(const as_product *p) {
     i64 count = 1;
     for (int axis = 0; axis < p->batch_rank; axis++) count *= p->batch[axis].extent;

@@ -3,8 +3,7 @@
 #define AS_MATMUL_TILES_H
 
 #include "blocks.h"
-#include "matmul.h"
-#include "narrow.h"
+#include "matmul_storage.h"
 
 /* A run of rows of one panel. */
 typedef struct panel {
@@ -25,14 +24,6 @@ typedef struct band {
 } band;
 
 typedef void tile_function(const band *, const panel *, f32 *c);
-
-AS_INLINE i64 element_size(as_storage storage) { return storage == AS_PANELS_BF16 || storage == AS_PANELS_F16 ? 2 : 4; }
-
-AS_INLINE vf32 load_weights(const char *row, int vector, as_storage storage) {
-    if (element_size(storage) == 4) return as_load_f32((const f32 *)row + vector * AS_LANES, AS_LANES);
-    vu16 bits = as_load_u16((const u16 *)row + vector * AS_LANES, AS_LANES);
-    return storage == AS_PANELS_F16 ? as_from_float16(bits) : as_from_bfloat16(bits);
-}
 
 /* How many steps of depth a cached tile takes for each line that it fetches, and how far ahead it draws its own panel
  * into the first-level cache. */
@@ -55,7 +46,7 @@ AS_INLINE void step(as_tile *t, int rows, int vectors, const f32 *const *a, i64 
                     int copies, f32 *copy) {
     vf32 row[AS_TILE_VECTORS];
     AS_UNROLLED for (int v = 0; v < vectors; v++) {
-        row[v] = load_weights(b, v, storage);
+        row[v] = as_load_weights(b, v, storage);
         if (copies) as_store_f32(copy + v * AS_LANES, row[v], AS_LANES);
     }
     as_tile_step(t, rows, vectors, a, k, row);
@@ -90,33 +81,11 @@ AS_INLINE void multiply_stored(const band *x, const panel *p, f32 *c, int rows, 
     u64 ahead = p->ahead;
     AS_ROLLED for (i64 k = -x->depth; k < 0; k++, b += stride, ahead += ahead_step) {
         as_fetch(ahead);
-        if (AS_PANEL * element_size(storage) > AS_CACHE_LINE) as_fetch(ahead + AS_CACHE_LINE);
+        if (AS_PANEL * as_element_size(storage) > AS_CACHE_LINE) as_fetch(ahead + AS_CACHE_LINE);
         step(&t, rows, AS_TILE_VECTORS, a, k, b, storage, copies, copy);
         if (copies) copy += AS_PANEL;
     }
     as_tile_store(&t, rows, AS_TILE_VECTORS, c, x->c_stride);
-}
-
-/* One row alone takes a whole strip at once, to have enough independent sums. */
-AS_INLINE void multiply_row(const band *x, const panel *p, f32 *c, as_storage storage) {
-    enum { PANELS = AS_STRIP / AS_PANEL, VECTORS = AS_STRIP / AS_LANES };
-    as_tile t;
-    const f32 *end;
-    begin_tile(&t, &end, x, c, 1, VECTORS);
-    i64 apart = PANELS > 1 ? p[1].data - p->data : 0, distance = (i64)(p->ahead - (u64)p->data);
-    const char *b = p->data;
-    AS_ROLLED for (i64 k = -x->depth; k < 0; k++, b += p->stride) {
-        vf32 factor = as_splat_f32(end[k]);
-        AS_UNROLLED for (int i = 0; i < PANELS; i++) {
-            AS_UNROLLED for (int at = 0; at < AS_PANEL * element_size(storage); at += AS_CACHE_LINE) {
-                as_fetch((u64)(b + i * apart) + distance + at);
-            }
-            AS_UNROLLED for (int v = 0; v < AS_TILE_VECTORS; v++) {
-                t.sums[i * AS_TILE_VECTORS + v] += factor * load_weights(b + i * apart, v, storage);
-            }
-        }
-    }
-    as_tile_store(&t, 1, VECTORS, c, 0);
 }
 
 #define EACH_HEIGHT(F, X) F(1, X) F(2, X) F(3, X) F(4, X) F(5, X) F(6, X)
@@ -138,7 +107,7 @@ static tile_function *const cached_tiles[AS_TILE_VECTORS][AS_TILE_ROWS] = {EACH_
 
 /* Tiles on whole panels as they are stored. */
 typedef struct stored_tiles {
-    tile_function *streaming[AS_TILE_ROWS], *copying, *row;
+    tile_function *streaming[AS_TILE_ROWS], *copying;
 } stored_tiles;
 
 #define STREAMING_TILE(ROWS, STORAGE)                                                 \
@@ -149,10 +118,9 @@ typedef struct stored_tiles {
     EACH_HEIGHT(STREAMING_TILE, STORAGE)                                   \
     static void copying_##STORAGE(const band *x, const panel *p, f32 *c) { \
         multiply_stored(x, p, c, AS_TILE_ROWS, STORAGE, 1);                \
-    }                                                                      \
-    static void row_##STORAGE(const band *x, const panel *p, f32 *c) { multiply_row(x, p, c, STORAGE); }
+    }
 #define STREAMING_ENTRY(ROWS, STORAGE) streaming_##ROWS##_##STORAGE,
-#define STORED_ENTRY(STORAGE) [STORAGE] = {{EACH_HEIGHT(STREAMING_ENTRY, STORAGE)}, copying_##STORAGE, row_##STORAGE},
+#define STORED_ENTRY(STORAGE) [STORAGE] = {{EACH_HEIGHT(STREAMING_ENTRY, STORAGE)}, copying_##STORAGE},
 EACH_STORAGE(STORED_TILES)
 static const stored_tiles tiles_for[] = {EACH_STORAGE(STORED_ENTRY)};
 

@@ -1,0 +1,91 @@
+/* One row times a matrix, which takes as long as memory takes to deliver the matrix. A core reads fastest from several
+ * places at once, so a block is several panels side by side. Sums take their terms in the same order as in a tile. */
+#include "blocks.h"
+#include "matmul_storage.h"
+
+/* How far ahead each panel is fetched: in bytes if it is packed, and in rows if it is strided. */
+enum { MOST_PANELS = AS_TILE_ROWS, AHEAD_BYTES = 1024, AHEAD_ROWS = 4 };
+
+typedef struct job {
+    const as_product *product;
+    as_epilogue epilogue;
+} job;
+
+/* Distances in the right matrix are in bytes. */
+typedef struct operands {
+    const f32 *a;
+    const char *b;
+    i64 depth, a_step, b_step, apart, ahead;
+} operands;
+
+AS_INLINE void multiply_panels(operands o, f32 *c, int panels, as_storage storage) {
+    as_tile t;
+    as_tile_clear(&t, panels, AS_TILE_VECTORS);
+    AS_ROLLED for (i64 k = 0; k < o.depth; k++, o.a += o.a_step, o.b += o.b_step) {
+        vf32 factor = as_splat_f32(*o.a);
+        AS_UNROLLED for (int i = 0; i < panels; i++) {
+            const char *row = o.b + i * o.apart;
+            AS_UNROLLED for (int at = 0; at < AS_PANEL * as_element_size(storage); at += AS_CACHE_LINE) {
+                as_fetch((u64)row + o.ahead + at);
+            }
+            AS_UNROLLED for (int v = 0; v < AS_TILE_VECTORS; v++) {
+                t.sums[i * AS_TILE_VECTORS + v] += factor * as_load_weights(row, v, storage);
+            }
+            AS_KEEP_ORDER;
+        }
+    }
+    as_tile_store(&t, panels, AS_TILE_VECTORS, c, AS_PANEL);
+}
+
+/* The columns after the last whole panel. */
+static void multiply_rest(operands o, f32 *c, i64 columns, as_storage storage) {
+    for (int v = 0; v * AS_LANES < columns; v++) {
+        vf32 sums = as_splat_f32(0);
+        for (i64 k = 0; k < o.depth; k++) {
+            const char *row = o.b + k * o.b_step;
+            vf32 weights = storage == AS_STRIDED ? as_load_f32((const f32 *)row + v * AS_LANES, columns - v * AS_LANES)
+                                                 : as_load_weights(row, v, storage);
+            sums += as_splat_f32(o.a[k * o.a_step]) * weights;
+        }
+        as_store_f32(c + v * AS_LANES, sums, AS_LANES);
+    }
+}
+
+static void multiply_block(const void *argument, as_rectangle block, int worker) {
+    (void)worker;
+    const job *j = argument;
+    const as_product *p = j->product;
+    i64 left_offset, right_offset, size = as_element_size(p->storage), panels = block.columns / AS_PANEL;
+    as_batch_offsets(p, block.batch, &left_offset, &right_offset);
+    int is_strided = p->storage == AS_STRIDED;
+    operands o = {(const f32 *)p->left.data + left_offset, p->right.data, p->depth, p->left.column_stride, 0, 0, 0};
+    o.b_step = (is_strided ? p->right.row_stride : AS_PANEL) * size;
+    o.apart = (is_strided ? 1 : p->depth) * AS_PANEL * size;
+    o.ahead = is_strided ? AHEAD_ROWS * o.b_step : AHEAD_BYTES;
+    o.b += right_offset * size + block.column / AS_PANEL * o.apart;
+
+    _Alignas(AS_ALIGNMENT) f32 c[MOST_PANELS * AS_PANEL];
+#define MULTIPLY(PANELS, STORAGE) multiply_panels(o, c, PANELS, STORAGE)
+    if (panels > 0 && p->storage == AS_PANELS_BF16) {
+        AS_WITH_TILE_ROWS(panels, AS_PANELS_BF16, MULTIPLY)
+    } else if (panels > 0 && p->storage == AS_PANELS_F16) {
+        AS_WITH_TILE_ROWS(panels, AS_PANELS_F16, MULTIPLY)
+    } else if (panels > 0) {
+        AS_WITH_TILE_ROWS(panels, AS_PANELS_F32, MULTIPLY)
+    }
+    if (block.columns > panels * AS_PANEL) {
+        o.b += panels * o.apart;
+        if (!is_strided) o.b_step = as_panel_width(block.column + panels * AS_PANEL, p->columns) * size;
+        multiply_rest(o, c + panels * AS_PANEL, block.columns - panels * AS_PANEL, p->storage);
+    }
+    as_finish(j->epilogue, block.batch, 1, block.column, block.columns, c, MOST_PANELS * AS_PANEL);
+}
+
+void as_multiply_row(as_context *context, const as_product *p, as_epilogue epilogue) {
+    i64 batches = as_batch_count(p);
+    f64 cost = (f64)batches * as_product_cost(1, p->depth, p->columns);
+    /* Each thread's share of the panels is cut into equal blocks. */
+    i64 sharers = batches > 1 || cost < AS_PARALLEL_COST ? 1 : context->threads;
+    i64 share = as_ceildiv(p->columns, AS_PANEL * sharers), panels = as_ceildiv(share, as_ceildiv(share, MOST_PANELS));
+    as_each_block(context, (as_blocks){batches, 1, p->columns, 1, panels * AS_PANEL, cost}, multiply_block, &(job){p, epilogue});
+}
