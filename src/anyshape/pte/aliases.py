@@ -1,6 +1,6 @@
 """Finds the tensors that no instruction makes: state, and views that exist only in the memory plan.
 
-The exporter drops a reshape of static size. What is left is a tensor that nothing writes, planned at its base's address.
+The exporter drops a reshape of static size. That leaves a tensor that nothing writes, planned at its base's address.
 """
 
 from __future__ import annotations

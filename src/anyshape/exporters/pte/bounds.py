@@ -1,13 +1,13 @@
 """The upper bounds that a memory plan needs.
 
-They only size tensors, and never simplify code. So if a call exceeds one, the runtime's resize check refuses it.
+They size tensors, and never stand in for a guard. If a call exceeds one, the runtime's resize check refuses it.
 """
 
 from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from anyshape import dims, prims
 from anyshape.dims import Atom, Dim, Facts, Symbol
@@ -32,14 +32,23 @@ class Bounds:
         return inner
 
     def assume(self, condition: Dim) -> None:
-        """Facts keep `k <= n` as a relation, so the bound that it gives `k` is stated too."""
+        implied = [limit for part in dims.operands_of("and", condition) for limit in self._limits(part.atom)]
         self._facts.assume(condition)
-        for part in dims.operands_of("and", condition):
-            if part.atom is not None and part.atom.op in ("ge", "eq"):
-                for slack in [part.atom.args[0]] + [-part.atom.args[0]] * (part.atom.op == "eq"):
-                    for atom, c in slack.linear_atoms():
-                        if c < 0 and atom.dim.from_data:
-                            self.limit(atom, self.most(slack - atom.dim * c) // -c)
+        for atom, most in implied:
+            self.limit(atom, most)
+
+    def _limits(self, test: Atom | None) -> Iterator[tuple[Atom, int]]:
+        """Facts keep `k <= n` and `n == 0 or n <= 9` as they are, so the bounds that they imply are stated too."""
+        if test is not None and test.op == "or":
+            if unbounded := [symbol for symbol in test.symbols if self.most(symbol.dim) > _OPEN]:
+                cases = [self.assuming(case) for case in test.args]
+                yield from ((symbol, max(case.most(symbol.dim) for case in cases)) for symbol in unbounded)
+        elif test is not None and test.op in ("ge", "eq"):
+            for slack in [test.args[0]] + [-test.args[0]] * (test.op == "eq"):
+                yield from ((a, self.most(slack - a.dim * c) // -c) for a, c in slack.linear_atoms() if c < 0)
+
+    def may_be_empty(self, t: TensorType) -> bool:
+        return not all(self._facts.prove(extent >= 1) for extent in t.shape)
 
     def most(self, e: Dim) -> int:
         return min(self._facts.bounds(e)[1], e.hi)

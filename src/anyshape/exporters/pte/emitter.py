@@ -20,6 +20,8 @@ from anyshape.ir import Block, Graph, Node, TensorType, Value
 from anyshape.pte import schema
 
 _OPTIONAL_TENSORS = ("aten::index_put.out",)
+# Where their result has no elements, these kernels fail or give it another shape.
+_WRONG_WHEN_EMPTY = ("aten::cat.out", "aten::convolution.out", "aten::index_select.out")
 
 
 def emit_method(graph: Graph, assembler: Assembler, max_extent: int | None) -> tuple[list[int], list[int]]:
@@ -139,13 +141,7 @@ class _Emitter:
         operands = [self.tensors[x] for x in node.operands]
         match prim := node.prim:
             case Kernel():
-                arguments = [
-                    self.argument(x, node.operands, prim.operator in _OPTIONAL_TENSORS) for x in prim.arguments
-                ]
-                results = [self.out.planned(self.entry(t)) for t in prim.types]
-                returned = results[0] if len(results) == 1 else self.out.variable(schema.TensorList(tuple(results)))
-                self.out.call(prim.operator, *arguments, *results, returned)
-                return results
+                return self.call(prim, node.operands)
             case prims.Constant():
                 return [self.out.constant(prim.data.array)]
             case prims.Reshape():
@@ -167,6 +163,23 @@ class _Emitter:
                 return self.branch(prim, node.regions)
         assert isinstance(prim, prims.While)
         return self.loop(prim, node.regions[0], operands)
+
+    def call(self, prim: Kernel, operands: Sequence[Value]) -> list[int]:
+        arguments = [self.argument(x, operands, prim.operator in _OPTIONAL_TENSORS) for x in prim.arguments]
+        results = [self.out.planned(self.entry(t)) for t in prim.types]
+        returned = results[0] if len(results) == 1 else self.out.variable(schema.TensorList(tuple(results)))
+        if prim.operator not in _WRONG_WHEN_EMPTY or not self.bounds.may_be_empty(prim.types[0]):
+            self.out.call(prim.operator, *arguments, *results, returned)
+            return results
+        shapes = [self.argument(t.shape) for t in prim.types]
+        to_empty = self.out.jump_forward(self.scalars.condition(dims.all_of(n >= 1 for n in prim.types[0].shape)))
+        self.out.call(prim.operator, *arguments, *results, returned)
+        to_end = self.out.jump_forward(self.out.literal(False))
+        self.out.land(to_empty)
+        for shape, result in zip(shapes, results, strict=True):
+            self.out.call("aten::empty.out", shape, self.out.literal(None), result, result)
+        self.out.land(to_end)
+        return results
 
     def read(self, prim: prims.Read, x: int, t: TensorType) -> None:
         if t.dtype is not I64:  # A bool's element would be a Bool, which no arithmetic takes.

@@ -50,6 +50,8 @@ def lower_map(function: str, result: TensorType, operands: list[Value]) -> Value
         return _ON_INTEGERS[function](result, *operands)
     if function == "floordiv":  # The kernel takes 0 / 0 and NaN / 0 to be infinite.
         return b.where(b.equal(operands[1], 0), operands[0] / operands[1], _direct(function, result, *operands))
+    if function == "sign" and dtype.is_float:  # ATen defines the sign of NaN as 0.
+        return b.where(b.isnan(operands[0]), operands[0], _direct(function, result, *operands))
     if function == "erfc":
         return _erfc(*operands)
     if function not in _OPERATORS:

@@ -92,7 +92,9 @@ class Scalars:
         # A value read from a tensor may be at the very end of int64, so the widest term is compared and never added.
         widest, c = max(((_product(m), c) for m, c in args[0].terms), key=lambda t: t[0].hi - t[0].lo)
         rest, name = args[0] - widest * c, "eq" if op != "ge" else "ge" if c > 0 else "le"
-        result = self._prim(name, self.integer(widest * abs(c)), self.integer(-rest if c > 0 else rest), kind=schema.Bool)
+        result = self._prim(
+            name, self.integer(widest * abs(c)), self.integer(-rest if c > 0 else rest), kind=schema.Bool
+        )
         return self._prim("sym_not", result, kind=schema.Bool) if op == "ne" else result
 
     def _atom(self, atom: Atom) -> int:
