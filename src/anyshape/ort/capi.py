@@ -1,0 +1,34 @@
+"""The names that applications import from the modules under `onnxruntime.capi`, which are mostly its errors."""
+
+import sys
+
+from anyshape import errors
+from anyshape.ort.declarations import ModelMetadata, NodeArg
+from anyshape.ort.options import GraphOptimizationLevel, RunOptions, SessionOptions
+from anyshape.ort.session import InferenceSession
+from anyshape.ort.values import IOBinding, OrtValue
+
+__all__ = [
+    "Fail",
+    "GraphOptimizationLevel",
+    "IOBinding",
+    "InferenceSession",
+    "InvalidArgument",
+    "InvalidGraph",
+    "InvalidProtobuf",
+    "ModelMetadata",
+    "NoSuchFile",
+    "NodeArg",
+    "NotImplemented",
+    "OrtValue",
+    "RunOptions",
+    "RuntimeException",
+    "SessionOptions",
+]
+
+Fail = RuntimeException = errors.AnyshapeError
+InvalidArgument = errors.InvalidInput
+InvalidGraph = InvalidProtobuf = NoSuchFile = errors.InvalidModel
+NotImplemented = errors.Unsupported
+
+onnxruntime_pybind11_state = _pybind_state = onnxruntime_inference_collection = sys.modules[__name__]

@@ -1,0 +1,76 @@
+"""What an ONNX model declares about itself, in ONNX Runtime's terms."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+_NO_VERSION = 2**63 - 1
+
+
+@dataclass
+class NodeArg:
+    """`shape` holds sizes, names and None. It is empty for a scalar, and where not even the rank is declared."""
+
+    name: str
+    type: str
+    shape: list[Any]
+
+
+@dataclass
+class ModelMetadata:
+    producer_name: str
+    graph_name: str
+    domain: str
+    description: str
+    graph_description: str
+    version: int
+    custom_metadata_map: dict[str, str]
+
+
+def read_declarations(source: Path | bytes) -> dict[str, Any]:
+    """As JSON, which is cached so that a later run need not import `onnx`."""
+    from onnx import TensorProto
+
+    from anyshape.frontends.onnx.files import read_model
+    from anyshape.frontends.onnx.ordering import given_names
+    from anyshape.frontends.sources import companions
+
+    def argument(info: Any) -> dict[str, Any]:
+        tensor = info.type.tensor_type
+        sizes = [
+            d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else d.dim_param or None
+            for d in tensor.shape.dim
+        ]
+        return {
+            "name": info.name,
+            "type": f"tensor({TensorProto.DataType.Name(tensor.elem_type).lower()})",
+            "shape": sizes,
+        }
+
+    model, _ = read_model(source)
+    graph = model.graph
+    constants = set(given_names(graph)[len(graph.input) :])
+    inputs = [info for info in graph.input if info.name not in constants]
+    return {
+        "inputs": list(map(argument, inputs)),
+        # Before IR version 4 every initializer had to be listed as an input, so being listed means nothing.
+        "overridable": [argument(info) for info in graph.input if info.name in constants and model.ir_version >= 4],
+        "outputs": list(map(argument, graph.output)),
+        "unranked": [
+            info.name
+            for info in inputs
+            if info.type.HasField("tensor_type") and not info.type.tensor_type.HasField("shape")
+        ],
+        "companions": companions(source) if isinstance(source, Path) else [],
+        "metadata": {
+            "producer_name": model.producer_name,
+            "graph_name": graph.name,
+            "domain": model.domain,
+            "description": model.doc_string,
+            "graph_description": graph.doc_string,
+            "version": model.model_version if model.HasField("model_version") else _NO_VERSION,
+            "custom_metadata_map": {entry.key: entry.value for entry in model.metadata_props},
+        },
+    }
