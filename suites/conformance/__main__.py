@@ -14,6 +14,7 @@ from suites.conformance.worker import Worker
 
 FAILURES = STATE / "failures.json"
 SAMPLED = 16
+REPORTED = 200
 
 
 def parse_arguments():
@@ -32,6 +33,18 @@ def in_sample(test):
     return zlib.crc32(test.name.encode()) % SAMPLED == 0 or [node.op_type for node in test.model.graph.node] == ["Pad"]
 
 
+def interleaved(tests):
+    """One test of each operator, then a second of each, and so on, so that a fault shows early."""
+    seen = Counter()
+
+    def turn(test):
+        operators = frozenset(node.op_type for node in test.model.graph.node)
+        seen[operators] += 1
+        return seen[operators]
+
+    return sorted(tests, key=turn)
+
+
 def main():
     arguments, tests = parse_arguments(), node_tests()
     if unknown := exceptions().keys() - tests.keys():
@@ -39,7 +52,7 @@ def main():
     failures = json.loads(FAILURES.read_text()) if FAILURES.exists() else {}
     jobs = [
         (test, mode)
-        for test in tests.values()
+        for test in interleaved(tests.values())
         for mode in ([arguments.mode] if arguments.mode else MODES)
         if re.search(arguments.pattern, test.name)
         and (not arguments.sample or in_sample(test))
@@ -58,15 +71,20 @@ def main():
         finally:
             idle.put(worker)
 
-    counts = {}
+    counts, complete = {}, True
     pool = ThreadPoolExecutor(arguments.jobs)
     try:
         for (test, mode), (verdict, problem) in zip(jobs, pool.map(run, jobs), strict=True):
             counts.setdefault(mode, Counter())[verdict] += 1
             failures.pop(key := f"{test.name} {mode}", None)
+            if (done := sum(count.total() for count in counts.values())) % REPORTED == 0:
+                print(f"{done} of {len(jobs)} done", flush=True)
             if verdict == "failed":
                 failures[key] = problem
                 print(f"{key}: {problem[:240]}", flush=True)
+    except KeyboardInterrupt:
+        print("interrupted; these counts are of the tests that ran")
+        complete = False
     finally:
         pool.shutdown(cancel_futures=True)
         FAILURES.write_text(json.dumps(failures, indent=1))
@@ -74,7 +92,7 @@ def main():
         passed, total = count["passed"], count.total()
         others = f"{count['listed']} listed, {count['failed']} failed"
         print(f"{mode}: {passed} of {total} passed ({passed / total:.1%}), {others}")
-    return any(count["failed"] for count in counts.values())
+    return not complete or any(count["failed"] for count in counts.values())
 
 
 if __name__ == "__main__":

@@ -64,6 +64,8 @@ class _Analysis:
         prim, operands = node.prim, node.operands
         light = isinstance(prim, (*POINTWISE, *prims.VIEWS))
         costly = isinstance(prim, prims.Map) and prims.FUNCTIONS[prim.function].costly
+        # An index made from a float, as in resizing, is better looked up than converted again for every row.
+        costly |= isinstance(prim, prims.Cast) and operands[0].dtype.is_float and value.dtype.is_integer
         if isinstance(prim, _FREE) and (isinstance(prim, prims.Iota) or value.size == 1):
             self.free[value] = 0
         elif light and not costly and all(x in self.free for x in operands):

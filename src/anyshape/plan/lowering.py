@@ -79,7 +79,8 @@ class _Lowering:
                 steps.append(Check(prim.requirement))
             case prims.Read():
                 ref = memory.place(node.operands[0], "the host reads it")
-                steps.append(Read(ref.buffer, dict(zip(prim.symbols, memory.offsets(ref), strict=True))))
+                offsets = memory.offsets(ref, len(prim.symbols))
+                steps.append(Read(ref.buffer, dict(zip(prim.symbols, offsets, strict=True))))
             case prims.If():
                 merged = self._carriers(node.results)
                 arms = zip(node.regions, prim.yields, strict=True)

@@ -198,7 +198,15 @@ class Placer:
             Launch(Fuser(self).kernel(fusion.in_memory_order(ref, position), store, "it is rounded once"))
         )
 
-    def offsets(self, ref: Ref) -> list[Dim]:
-        """Where each element of a tensor of known size is, in row-major order."""
-        indices = np.ndindex(*map(int, ref.shape))
-        return [fusion.address_in(ref, tuple(Affine((), dims.dim(i)) for i in index)).base for index in indices]
+    def offsets(self, ref: Ref, count: int) -> list[Dim]:
+        """Where each of a tensor's `count` elements is, in row-major order. Only a guard may have fixed its shape."""
+        steps = [dims.product(ref.shape[axis + 1 :]) for axis in range(len(ref.shape))]
+
+        def position(flat: int) -> fusion.Position:
+            indices = (
+                flat // step % n if axis else flat // step
+                for axis, (step, n) in enumerate(zip(steps, ref.shape, strict=True))
+            )
+            return tuple(Affine((), index) for index in indices)
+
+        return [fusion.address_in(ref, position(flat)).base for flat in range(count)]
