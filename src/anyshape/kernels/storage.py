@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
 from anyshape import prims
+from anyshape.dims import ONE
 from anyshape.ir import Block, Node, Value
 from anyshape.kernels.buffers import reshape_groups
 from anyshape.kernels.routine import Routine
@@ -136,7 +137,9 @@ class _Analysis:
         reorders = isinstance(prim, prims.Slice | prims.Transpose)
         self.uses[x] |= {use._replace(through=node) if reorders else use for use in self.uses[value]}
         self.depth[x] = max(self.depth[x], self.depth[value] + 1)
-        if isinstance(prim, prims.Broadcast) or value in self.repeated:
+        # An extent that merely might be 1 seldom is.
+        stretches = isinstance(prim, prims.Broadcast) and x.shape.count(ONE) > value.shape.count(ONE)
+        if stretches or value in self.repeated:
             self.repeated[x] = self.repeated.get(value, node)
         if isinstance(prim, prims.Slice) or value in self.sliced:
             self.sliced.add(x)
