@@ -65,8 +65,7 @@ class _Analysis:
         prim, operands = node.prim, node.operands
         light = isinstance(prim, (*POINTWISE, *prims.VIEWS))
         costly = isinstance(prim, prims.Map) and prims.FUNCTIONS[prim.function].costly
-        # An index made from a float, as in resizing, is better looked up than converted again for every row.
-        costly |= isinstance(prim, prims.Cast) and operands[0].dtype.is_float and value.dtype.is_integer
+        costly |= _is_truncated(value)
         if isinstance(prim, _FREE) and (isinstance(prim, prims.Iota) or value.size == 1):
             self.free[value] = 0
         elif light and not costly and all(x in self.free for x in operands):
@@ -159,8 +158,15 @@ class _Analysis:
                 uses = {_Use(use.kernel, node) for use in uses}
             if isinstance(prim, prims.Gather) and i == 0:
                 self.repeated[x] = node
+            elif isinstance(prim, prims.Gather) and value.rank > x.rank and _is_truncated(x):
+                self.demand(x, "it indexes many rows")
             self.uses[x] |= uses
             self.depth[x] = max(self.depth[x], 0 if reason is not None else self.depth[value] + 1)
+
+
+def _is_truncated(value: Value) -> bool:
+    """An index made from a float, as in resizing, is better looked up than converted again for every row."""
+    return isinstance(value.prim, prims.Cast) and value.operands[0].dtype.is_float and value.dtype.is_integer
 
 
 def _is_piece(users: set[Node]) -> bool:
