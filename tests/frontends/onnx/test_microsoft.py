@@ -6,6 +6,7 @@ import onnxruntime
 import pytest
 from onnx import helper, numpy_helper
 
+import anyshape
 from anyshape.frontends.onnx import load
 from tests.cases.replay import assert_same, interpreted
 
@@ -137,3 +138,32 @@ CASES = [
 def test_agrees_with_onnx_runtime(op, inputs, options):
     model, fed = model_of(op, inputs, **options)
     assert_same(interpreted(load(model))(*fed.values()), reference(model).run(None, fed))
+
+
+@pytest.fixture(scope="module")
+def decoder(tmp_path_factory):
+    inputs = f(1, 1, 64), f(1, 1, 32), f(1, 1, 32), f(1, 2, 0, 16), f(1, 2, 0, 16), i32([0]), i32(1), *TABLES
+    shapes = {"x0": ("n", "s", 64), "x5": ("n",)}
+    shapes |= dict.fromkeys(["x1", "x2"], ("n", "s", 32)) | dict.fromkeys(["x3", "x4"], ("n", 2, "past", 16))
+    model, _ = model_of("GroupQueryAttention", inputs, 3, (7, 8), shapes, num_heads=4, kv_num_heads=2, do_rotary=1)
+    dump = tmp_path_factory.mktemp("dump")
+    compiled = anyshape.compile(model, state={"x3": "y1", "x4": "y2"}, dump=dump)
+    return compiled, reference(model), next(dump.glob("*.plan")).read_text()
+
+
+def step(new, ends):
+    qkv = {f"x{i}": f(len(ends), new, width) for i, width in enumerate((64, 32, 32))}
+    return qkv | {"x5": i32(ends) - 1, "x6": i32(max(ends))}
+
+
+@pytest.mark.parametrize("steps", [[(3, [3]), (1, [4]), (4, [8]), (1, [9])], [(4, [4, 2]), (1, [5, 3]), (1, [6, 4])]])
+def test_a_session_keeps_the_cache_of_grouped_query_attention(decoder, steps):
+    model, expected, plan = decoder
+    assert plan.count("= extend") == 2
+    session, cache = model.session(), [f(len(steps[0][1]), 2, 0, 16)] * 2
+    for new, ends in steps:
+        with pytest.raises(anyshape.InvalidInput, match="seqlens_k"):
+            session.run(step(new, ends) | {"x5": i32(ends) + 2})
+        inputs = step(new, ends)
+        y, *cache = expected.run(None, inputs | {"x3": cache[0], "x4": cache[1]})
+        assert_same([session.run(inputs)["y0"], *session.state.values()], [y, *cache])

@@ -4,10 +4,8 @@
 #include "attention_rows.h"
 #include "transpose.h"
 
-#ifndef SPAN
-#define SPAN 96
-#endif
-#define BLOCK 64
+#define SPAN 96  /* keys */
+#define BLOCK 64 /* rows */
 #define PANELS (BLOCK / AS_PANEL)
 
 /* The keys and values that a worker used last. Its next task usually has the same. */
@@ -51,7 +49,9 @@ AS_INLINE int any_lane(vi32 mask) { return as_sum_lanes_f32(AS_CONVERT(mask, vf3
 
 static void copy_rows(f32 *to, const f32 *from, i64 stride, i64 rows, i64 columns) {
     for (i64 row = 0; row < rows; row++, to += columns, from += stride) {
-        for (i64 i = 0; i < columns; i += AS_LANES) as_store_f32(to + i, as_load_f32(from + i, columns - i), columns - i);
+        for (i64 i = 0; i < columns; i += AS_LANES) {
+            as_store_f32(to + i, as_load_f32(from + i, columns - i), columns - i);
+        }
     }
 }
 
@@ -168,7 +168,8 @@ static void score(const f32 *k, i64 stride, i64 count, i64 depth, const panel *p
 
 /* One vector for each of `n` keys, from a mask's bits or the bias along a vector of rows. */
 AS_INLINE void turn(const as_attention *a, const as_query *queries, int mask, i64 key, i64 n, vf32 *turned) {
-#define ALONG_KEYS(r) (mask ? (vf32)as_mask_along_keys(a, queries + r, key, n) : as_bias_along_keys(a, queries + r, key, n))
+#define ALONG_KEYS(r) \
+    (mask ? (vf32)as_mask_along_keys(a, queries + r, key, n) : as_bias_along_keys(a, queries + r, key, n))
     const as_heads *x = mask ? &a->mask : &a->bias;
     if (x->row == 0 && (x->head == 0 || a->heads == a->groups)) {
         vf32 shared = ALONG_KEYS(0);
@@ -319,6 +320,7 @@ int as_attend(as_context *context, const as_attention *a, as_epilogue epilogue) 
     for (int worker = 0; worker < context->threads; worker++) {
         ((head *)(j.scratch + worker * j.worker_floats))->problem = -1;
     }
-    as_run_tasks(context, attend_block, &j, problems * j.blocks, (f64)problems * rows * a->keys * (a->depth + a->width));
+    f64 multiplications = (f64)problems * rows * a->keys * (a->depth + a->width);
+    as_run_tasks(context, attend_block, &j, problems * j.blocks, multiplications);
     return AS_OK;
 }

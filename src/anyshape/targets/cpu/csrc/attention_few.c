@@ -1,19 +1,24 @@
 /* Attention for a few queries, as in a decoder's step, where reading the keys and values is all of the cost.
- * They are read once and in place. The keys are cut into spans by their number alone; each span is a task with a
- * softmax of its own, and these are merged in order, so that the result does not depend on the threads. */
+ * They are read once and in place. The keys are cut into spans by their number alone; each span has a softmax of
+ * its own, and these are merged in order, so that the result does not depend on the threads. */
 #include "attention_rows.h"
 #include "transpose.h"
 
 #define SHORTEST_SPAN 64
+#define STEP 16
 #define MOST_SPANS 64
 #define LINE_FLOATS 16
+#define ROWS (AS_REGISTERS == 32 ? AS_TILE_ROWS : 3) /* that share each load of a key */
+#define FOURS (AS_LANES / 4)
 
 typedef struct job {
     const as_attention *a;
     as_epilogue epilogue;
     i64 rows, span, spans;
-    f32 *scores; /* [worker][AS_TILE_ROWS][span] */
-    f32 *parts;  /* [batch][group][span], each the sums [rows][width], the peaks [rows] and the totals [rows] */
+    i64 bundle, bundles; /* a task takes this many groups together */
+    f32 *scores;         /* [worker][bundle][rows][span] */
+    as_query *queries;   /* [worker][bundle][rows] */
+    f32 *parts; /* [batch][group][span], each the sums [rows][width], the peaks [rows] and the totals [rows] */
     i64 part_floats;
 } job;
 
@@ -21,47 +26,76 @@ AS_INLINE f32 *part_of(const job *j, const as_group *g, i64 span) {
     return j->parts + ((g->batch * j->a->groups + g->index) * j->spans + span) * j->part_floats;
 }
 
-/* Adds to each key's sum its products with `n` elements of a query. The last of `count` keys stands in for the rest. */
-AS_INLINE void multiply(vf32 *sums, const f32 *q, const f32 *k, i64 stride, i64 count, i64 n) {
-    vf32 x = as_load_f32(q, n);
-    AS_UNROLLED for (int i = 0; i < AS_LANES; i++) {
-        sums[i] += x * as_load_f32(k, n);
-        if (i + 1 < count) k += stride;
+AS_INLINE i64 floats_between(const f32 *from, const f32 *to) { return (i64)((u64)to - (u64)from) / 4; }
+
+/* Each load from the cache asks for the line that takes its place in the next step. Spread so evenly, the requests keep
+ * memory busy and never hold up the arithmetic. `later` is not read, and may lie past the end. */
+AS_INLINE vf32 load_and_ask(const f32 *x, i64 n, const f32 *later) {
+    __builtin_prefetch(later, 0, 2);
+    return as_load_f32(x, n);
+}
+
+AS_INLINE void multiply(vf32 (*sums)[4], int rows, const f32 *const *q, const f32 *const *k, i64 ahead, i64 at,
+                        i64 n) {
+    vf32 x[ROWS];
+    AS_UNROLLED for (int r = 0; r < rows; r++) x[r] = as_load_f32(q[r] + at, n);
+    AS_UNROLLED for (int i = 0; i < 4; i++) {
+        vf32 y = load_and_ask(k[i] + at, n, k[i] + at + ahead);
+        AS_UNROLLED for (int r = 0; r < rows; r++) sums[r][i] += x[r] * y;
     }
 }
 
-AS_INLINE vf32 products(const f32 *q, const f32 *k, i64 stride, i64 count, i64 depth) {
-    vf32 sums[AS_LANES] = {0};
-    AS_ROLLED for (; depth >= AS_LANES; depth -= AS_LANES, q += AS_LANES, k += AS_LANES) {
-        multiply(sums, q, k, stride, count, AS_LANES);
-    }
-    if (depth) multiply(sums, q, k, stride, count, depth);
-    return as_sum_rows(sums);
-}
-
-AS_INLINE void prefetch_rows(const f32 *x, i64 stride, i64 first, i64 end, i64 columns) {
-    for (i64 row = first; row < end; row++) {
-        for (i64 i = 0; i < columns; i += LINE_FLOATS) __builtin_prefetch(x + row * stride + i, 0, 2);
-    }
-}
-
-static void score(const job *j, const as_group *g, const as_query *queries, int rows, i64 key, i64 count, f32 *scores) {
-    const as_attention a = *j->a; /* so that the stores below cannot alias it */
-    for (i64 end = key + count; key < end; key += AS_LANES, scores += AS_LANES) {
-        i64 n = as_min(AS_LANES, end - key);
-        const f32 *k = g->k + key * a.k.row;
-        for (int r = 0; r < rows; r++) {
-            prefetch_rows(g->v + key * a.v.row, a.v.row, n * r / rows, n * (r + 1) / rows, a.width);
-            const as_query *query = &queries[r];
-            vf32 s = n == AS_LANES ? products(query->q, k, a.k.row, AS_LANES, a.depth)
-                                   : products(query->q, k, a.k.row, n, a.depth);
-            s *= a.scale;
-            if (a.softcap) s = as_capped(&a, s);
-            vi32 kept = as_first_lanes(query->visible - key);
-            if (query->mask) kept &= as_mask_along_keys(&a, query, key, n);
-            s = as_masked(&a, s, query->bias ? as_bias_along_keys(&a, query, key, n) : as_splat_f32(0), kept);
-            *(vf32 *)(scores + r * j->span) = as_select_vf32(as_first_lanes(n), s, as_splat_f32(AS_NO_SCORE));
+/* For each row and each four keys, a vector whose every run of four lanes holds a part of their four products.
+ * The last key stands in for any that are missing. */
+AS_INLINE void multiply_fours(const as_attention *a, int rows, const as_query *queries, const f32 *k, i64 ahead,
+                              i64 count, vf32 (*fours)[FOURS]) {
+    const i64 depth = a->depth, stride = a->k.row;
+    const f32 *q[ROWS];
+    AS_UNROLLED for (int r = 0; r < rows; r++) q[r] = queries[r].q;
+    AS_ROLLED for (int four = 0; four < FOURS; four++) {
+        const f32 *keys[4];
+        AS_UNROLLED for (int i = 0; i < 4; i++) {
+            keys[i] = k;
+            if (--count > 0) k += stride;
         }
+        vf32 sums[ROWS][4] = {0};
+        i64 at = 0;
+        AS_ROLLED for (; at + AS_LANES <= depth; at += AS_LANES) multiply(sums, rows, q, keys, ahead, at, AS_LANES);
+        if (at < depth) multiply(sums, rows, q, keys, ahead, at, depth - at);
+        AS_UNROLLED for (int r = 0; r < rows; r++) {
+            vf32 low = AS_ADD_RUNS(sums[r][0], sums[r][1], 1), high = AS_ADD_RUNS(sums[r][2], sums[r][3], 1);
+            fours[r][four] = AS_ADD_RUNS(low, high, 2);
+        }
+    }
+}
+
+AS_INLINE vf32 join_fours(const vf32 *fours) {
+#if FOURS == 4
+    vf32 low = AS_ADD_RUNS(fours[0], fours[1], 4), high = AS_ADD_RUNS(fours[2], fours[3], 4);
+    return AS_ADD_RUNS(low, high, 8);
+#elif FOURS == 2
+    return AS_ADD_RUNS(fours[0], fours[1], 4);
+#else
+    return fours[0];
+#endif
+}
+
+/* The scores of some rows for `n` keys from `key` on, at most a vector's worth. */
+static void score(const job *j, const as_query *queries, int rows, i64 key, i64 n, const f32 *k, i64 ahead,
+                  f32 *scores) {
+    const as_attention *a = j->a;
+    vf32 fours[ROWS][FOURS];
+#define MULTIPLY(COUNT, _) \
+    if (COUNT <= ROWS) multiply_fours(a, COUNT, queries, k, ahead, n, fours)
+    AS_WITH_TILE_ROWS(rows, 0, MULTIPLY)
+    for (int r = 0; r < rows; r++) {
+        const as_query *query = &queries[r];
+        vf32 s = join_fours(fours[r]) * a->scale;
+        if (a->softcap) s = as_capped(a, s);
+        vi32 kept = as_first_lanes(query->visible - key);
+        if (query->mask) kept &= as_mask_along_keys(a, query, key, n);
+        s = as_masked(a, s, query->bias ? as_bias_along_keys(a, query, key, n) : as_splat_f32(0), kept);
+        *(vf32 *)(scores + r * j->span) = as_select_vf32(as_first_lanes(n), s, as_splat_f32(AS_NO_SCORE));
     }
 }
 
@@ -75,28 +109,51 @@ static void weigh(vf32 *scores, i64 vectors, f32 *peak, f32 *total) {
     *total = as_sum_lanes_f32(totals);
 }
 
-static void gather(const f32 *const *weights, int rows, const f32 *v, i64 stride, i64 count, i64 width, f32 *sums) {
-#define GATHER(ROWS, VECTORS)                                                         \
-    {                                                                                 \
-        as_tile t;                                                                    \
-        as_tile_clear(&t, ROWS, VECTORS);                                             \
-        as_tile_accumulate(&t, ROWS, VECTORS, weights, 1, v + column, stride, count); \
-        as_tile_store(&t, ROWS, VECTORS, sums + column, width);                       \
+/* Weights [rows][`span`] times `count` values, `stride` apart. They are added to the sums unless those are `fresh`. */
+typedef struct product {
+    const f32 *weights, *v;
+    i64 span, stride, ahead, count;
+    int fresh;
+} product;
+
+AS_INLINE void gather_tile(const product *p, int rows, int vectors, i64 column, f32 *sums, i64 width) {
+    as_tile t;
+    const f32 *weights[AS_TILE_ROWS], *v = p->v + column;
+    AS_UNROLLED for (int r = 0; r < rows; r++) weights[r] = p->weights + r * p->span;
+    as_tile_clear(&t, rows, vectors);
+    if (!p->fresh) as_tile_load(&t, rows, vectors, sums + column, width);
+    AS_ROLLED for (i64 key = 0; key < p->count; key++, v += p->stride) {
+        vf32 row[AS_TILE_SUMS];
+        AS_UNROLLED for (int i = 0; i < vectors; i++) {
+            row[i] = load_and_ask(v + i * AS_LANES, AS_LANES, v + p->ahead + i * AS_LANES);
+        }
+        as_tile_step(&t, rows, vectors, weights, key, row);
     }
+    as_tile_store(&t, rows, vectors, sums + column, width);
+}
+
+static void gather(const product *p, int rows, f32 *sums, i64 width) {
+#define GATHER(COUNT, VECTORS) \
+    if (COUNT <= ROWS) gather_tile(p, COUNT, VECTORS, column, sums, width)
     i64 column = 0;
     for (int vectors; (vectors = as_min(AS_TILE_VECTORS, (width - column) / AS_LANES)); column += vectors * AS_LANES) {
         AS_WITH_TILE_SHAPE(rows, vectors, GATHER)
     }
-    for (int r = 0; r < rows && column < width; r++) {
-        vf32 sum = {0};
-        for (i64 key = 0; key < count; key++) sum += weights[r][key] * as_load_f32(v + key * stride + column, width - column);
-        as_store_f32(sums + r * width + column, sum, width - column);
+    for (i64 r = 0, n = width - column; r < rows && n; r++) {
+        vf32 sum = p->fresh ? as_splat_f32(0) : as_load_f32(sums + r * width + column, n);
+        for (i64 key = 0; key < p->count; key++) {
+            sum += p->weights[r * p->span + key] * as_load_f32(p->v + key * p->stride + column, n);
+        }
+        as_store_f32(sums + r * width + column, sum, n);
     }
 }
 
 /* Merges a group's parts into the first, and hands that over. */
-static void finish(const job *j, const as_group *g) {
+static void finish_group(const void *argument, i64 task, int worker) {
+    (void)worker;
+    const job *j = argument;
     const as_attention *a = j->a;
+    const as_group group = as_group_at(a, task / a->groups, task % a->groups), *g = &group;
     f32 *result = part_of(j, g, 0);
     for (i64 r = 0; r < j->rows; r++) {
         const f32 *peak = result + j->rows * a->width + r, *total = peak + j->rows;
@@ -114,53 +171,104 @@ static void finish(const job *j, const as_group *g) {
         for (i64 i = 0; i < vectors; i++) weights.vectors[i] *= as_normalizer(a, as_splat_f32(sum));
 
         f32 *row = result + r * a->width;
-        gather(&(const f32 *){weights.lanes}, 1, row, j->part_floats, j->spans, a->width, row);
+        product terms = {weights.lanes, row, .stride = j->part_floats, .count = j->spans, .fresh = 1};
+        gather(&terms, 1, row, a->width);
         if (a->zeroed == AS_ZERO_NAN && sum != sum) as_weigh_by_zero(a, g, row);
     }
     as_finish_rows(a, j->epilogue, g, 0, j->rows, result);
 }
 
-static void finish_group(const void *argument, i64 task, int worker) {
-    (void)worker;
-    const job *j = argument;
-    as_group g = as_group_at(j->a, task / j->a->groups, task % j->a->groups);
-    finish(j, &g);
+/* A span of the keys of several groups. Both phases take STEP keys through all the groups before the next: where the
+ * heads of a key lie side by side, as in a session's cache, that reads memory in order. */
+typedef struct piece {
+    i64 start, count, groups;
+    const f32 *k, *v; /* the first group's, at `start` */
+    const as_query *queries;
+    f32 *scores, *parts;
+} piece;
+
+static void score_piece(const job *j, const piece *p) {
+    const as_heads *keys = &j->a->k;
+    for (i64 step = 0; step < p->count; step += STEP) {
+        for (i64 g = 0; g < p->groups; g++) {
+            const f32 *k = p->k + g * keys->head + step * keys->row;
+            i64 ahead = step + STEP < p->count ? STEP * keys->row : floats_between(k, p->v + g * j->a->v.head);
+            for (i64 i = step; i < as_min(step + STEP, p->count); i += AS_LANES, k += AS_LANES * keys->row) {
+                for (i64 r = g * j->rows, end = r + j->rows; r < end; r += ROWS) {
+                    score(j, p->queries + r, as_min(ROWS, end - r), p->start + i, as_min(AS_LANES, p->count - i), k,
+                          ahead, p->scores + r * j->span + i);
+                }
+            }
+        }
+    }
 }
 
-static void attend_span(const void *argument, i64 task, int worker) {
+static void gather_piece(const job *j, const piece *p) {
+    const as_attention *a = j->a;
+    for (i64 step = 0; step < as_max(p->count, 1); step += STEP) {
+        for (i64 g = 0; g < p->groups; g++) {
+            const f32 *v = p->v + g * a->v.head + step * a->v.row;
+            const f32 *next_keys = p->k + g * a->k.head + p->count * a->k.row;
+            i64 ahead = step + STEP < p->count ? STEP * a->v.row : floats_between(v, next_keys);
+            f32 *sums = p->parts + g * j->spans * j->part_floats;
+            for (i64 r = 0; r < j->rows; r += ROWS) {
+                const f32 *weights = p->scores + (g * j->rows + r) * j->span + step;
+                product terms = {weights, v, j->span, a->v.row, ahead, as_min(STEP, p->count - step), !step};
+                gather(&terms, as_min(ROWS, j->rows - r), sums + r * a->width, a->width);
+            }
+        }
+    }
+}
+
+static void attend_piece(const void *argument, i64 task, int worker) {
     const job *j = argument;
     const as_attention *a = j->a;
-    i64 span = task / a->groups % j->spans, key = span * j->span, count = as_min(j->span, a->keys - key);
-    as_group g = as_group_at(a, task / a->groups / j->spans, task % a->groups);
-    f32 *scores = j->scores + worker * AS_TILE_ROWS * j->span;
-    f32 *sums = part_of(j, &g, span), *peaks = sums + j->rows * a->width, *totals = peaks + j->rows;
-    for (i64 row = 0; row < j->rows; row += AS_TILE_ROWS) {
-        int rows = as_min(AS_TILE_ROWS, j->rows - row);
-        as_query queries[AS_TILE_ROWS];
-        const f32 *weights[AS_TILE_ROWS];
-        as_list_queries(a, &g, row, rows, queries);
-        score(j, &g, queries, rows, key, count, scores);
-        for (int r = 0; r < rows; r++) {
-            weigh((vf32 *)(scores + r * j->span), as_ceildiv(count, AS_LANES), peaks + row + r, totals + row + r);
-            weights[r] = scores + r * j->span;
-        }
-        gather(weights, rows, g.v + key * a->v.row, a->v.row, count, a->width, sums + row * a->width);
+    const i64 rows = j->rows, span = task / j->bundles % j->spans, start = span * j->span;
+    const as_group first = as_group_at(a, task / j->bundles / j->spans, task % j->bundles * j->bundle);
+    as_query *queries = j->queries + worker * j->bundle * rows;
+    const piece p = {
+        start, as_min(j->span, a->keys - start), as_min(j->bundle, a->groups - first.index),
+        first.k + start * a->k.row, first.v + start * a->v.row,
+        queries, j->scores + worker * j->bundle * rows * j->span, part_of(j, &first, span),
+    };
+    for (as_group g = first; g.index < first.index + p.groups; g.index++, queries += rows) {
+        as_list_queries(a, &g, 0, rows, queries);
     }
-    if (j->spans == 1) finish(j, &g);
+    score_piece(j, &p);
+    for (i64 g = 0; g < p.groups; g++) {
+        f32 *peaks = p.parts + g * j->spans * j->part_floats + rows * a->width, *totals = peaks + rows;
+        for (i64 r = 0; r < rows; r++) {
+            weigh((vf32 *)(p.scores + (g * rows + r) * j->span), as_ceildiv(p.count, AS_LANES), peaks + r, totals + r);
+        }
+    }
+    gather_piece(j, &p);
+    for (i64 g = 0; j->spans == 1 && g < p.groups; g++) finish_group(j, first.batch * a->groups + first.index + g, 0);
+}
+
+/* Merging costs more with more spans, so there are only 16 until each has 256 keys. */
+AS_INLINE i64 span_for(i64 keys) {
+    i64 spans = as_min(as_max(keys / 256, 16), MOST_SPANS);
+    return as_max(SHORTEST_SPAN, as_ceildiv(keys, spans * STEP) * STEP);
 }
 
 int as_attend_few(as_context *context, const as_attention *a, as_epilogue epilogue) {
     job j = {.a = a, .epilogue = epilogue, .rows = a->heads / a->groups * a->queries};
-    j.span = as_max(1, as_ceildiv(a->keys, SHORTEST_SPAN * MOST_SPANS)) * SHORTEST_SPAN;
+    j.span = span_for(a->keys);
     j.spans = as_max(1, as_ceildiv(a->keys, j.span));
+    i64 whole_spans = a->batch * as_max(1, a->keys / j.span), problems = a->batch * a->groups;
+    j.bundle = a->k.head < a->k.row ? as_ceildiv(a->groups, as_ceildiv(context->threads, whole_spans)) : 1;
+    j.bundles = as_ceildiv(a->groups, j.bundle);
     j.part_floats = as_ceildiv(j.rows * (a->width + 2), LINE_FLOATS) * LINE_FLOATS;
-    i64 problems = a->batch * a->groups, score_floats = context->threads * AS_TILE_ROWS * j.span;
-    j.scores = as_scratch(context, as_scratch_bytes(score_floats + (f64)problems * j.spans * j.part_floats));
+
+    i64 open_rows = context->threads * j.bundle * j.rows;
+    f64 part_floats = (f64)problems * j.spans * j.part_floats;
+    j.scores = as_scratch(context, as_scratch_bytes((f64)open_rows * (j.span + sizeof(as_query) / 4) + part_floats));
     if (!j.scores) return AS_OUT_OF_MEMORY;
-    j.parts = j.scores + score_floats;
+    j.parts = j.scores + open_rows * j.span;
+    j.queries = (as_query *)(j.parts + (i64)part_floats);
 
     f64 rows = (f64)problems * j.rows;
-    as_run_tasks(context, attend_span, &j, problems * j.spans, rows * a->keys * (a->depth + a->width));
+    as_run_tasks(context, attend_piece, &j, a->batch * j.spans * j.bundles, rows * a->keys * (a->depth + a->width));
     if (j.spans > 1) as_run_tasks(context, finish_group, &j, problems, rows * j.spans * a->width);
     return AS_OK;
 }

@@ -1,4 +1,4 @@
-/* A square of AS_LANES vectors in registers: its transpose, and the sums of its rows. */
+/* A square of AS_LANES vectors in registers: its transpose, and the shuffles that it is made of. */
 #ifndef AS_TRANSPOSE_H
 #define AS_TRANSPOSE_H
 
@@ -6,7 +6,8 @@
 
 #define AS_FOUR_LANES(F, s, i) F(s, (i)), F(s, (i + 1)), F(s, (i + 2)), F(s, (i + 3))
 #if AS_LANES == 16
-#define AS_ALL_LANES(F, s) AS_FOUR_LANES(F, s, 0), AS_FOUR_LANES(F, s, 4), AS_FOUR_LANES(F, s, 8), AS_FOUR_LANES(F, s, 12)
+#define AS_ALL_LANES(F, s) \
+    AS_FOUR_LANES(F, s, 0), AS_FOUR_LANES(F, s, 4), AS_FOUR_LANES(F, s, 8), AS_FOUR_LANES(F, s, 12)
 #define AS_EACH_SPAN(F) F(8) F(4) F(2) F(1)
 #elif AS_LANES == 8
 #define AS_ALL_LANES(F, s) AS_FOUR_LANES(F, s, 0), AS_FOUR_LANES(F, s, 4)
@@ -21,6 +22,8 @@
 #define AS_ODD_LANE(span, i) (i & span ? AS_LANES + i : i + span)
 #define AS_EVEN_RUNS(a, b, span) __builtin_shufflevector(a, b, AS_ALL_LANES(AS_EVEN_LANE, span))
 #define AS_ODD_RUNS(a, b, span) __builtin_shufflevector(a, b, AS_ALL_LANES(AS_ODD_LANE, span))
+/* The sums of neighbouring runs, from each vector in turn: a step in summing the lanes of many vectors at once. */
+#define AS_ADD_RUNS(a, b, span) (AS_EVEN_RUNS(a, b, span) + AS_ODD_RUNS(a, b, span))
 
 AS_INLINE void as_transpose(vf32 *rows) {
 #define AS_EXCHANGE(span)                                \
@@ -32,17 +35,6 @@ AS_INLINE void as_transpose(vf32 *rows) {
     }
     AS_EACH_SPAN(AS_EXCHANGE)
 #undef AS_EXCHANGE
-}
-
-/* Lane i is the sum of rows[i]. The rows are overwritten. */
-AS_INLINE vf32 as_sum_rows(vf32 *rows) {
-#define AS_FOLD(span)                                                                                       \
-    AS_UNROLLED for (int i = 0; i < span; i++) {                                                            \
-        rows[i] = AS_EVEN_RUNS(rows[i], rows[i + span], span) + AS_ODD_RUNS(rows[i], rows[i + span], span); \
-    }
-    AS_EACH_SPAN(AS_FOLD)
-#undef AS_FOLD
-    return rows[0];
 }
 
 #endif
