@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/pip install -q torch==2.13.0
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: conformance-torch torch-models bench-torch conformance operators demo test lint bench wheel-test test-models
+.PHONY: conformance-torch torch-models bench-torch conformance operators demo test lint bench wheel-test test-models test-generate
 
 .venv-demo/ready: pyproject.toml
 	$(PYTHON) -m venv .venv-demo
@@ -55,7 +55,7 @@ $(VENV)/executorch: $(VENV)/zoo
 	$(INSTALL) executorch==1.4.1
 	touch $@
 
-.PHONY: test-executorch bench-executorch
+.PHONY: test-executorch bench-executorch test-generate
 
 test-executorch: $(VENV)/executorch
 	$(BIN)/pytest -q suites/test_executorch_writer.py suites/test_executorch_reader.py
@@ -72,3 +72,6 @@ torch-models: $(VENV)/zoo
 bench-torch: $(VENV)/zoo
 	$(BIN)/python -m benchmarks $(or $(ONLY),minilm resnet50) --json build/bench/pytorch.json \
 		--engines anyshape anyshape-export anyshape-dynamo eager torch.compile onnxruntime
+
+test-generate: $(VENV)/zoo
+	$(BIN)/pytest -q suites/test_generate.py

@@ -28,8 +28,12 @@ def _state_orders(graph: Graph) -> dict[Value, Order]:
     orders = {}
     for name, fed_by in graph.state.items():
         past, present = inputs[name], outputs[fed_by]
-        if isinstance(present.prim, prims.Concat) and present.operands[0] is past:
-            axis = present.prim.axis
+        if not isinstance(present.prim, prims.Concat):
+            continue
+        axis, kept = present.prim.axis, present.operands[0]
+        if isinstance(kept.prim, prims.Slice) and (kept.prim.axis, kept.prim.start, kept.prim.step) == (axis, 0, 1):
+            kept = kept.operands[0]  # a prefix, which at run time may be the whole
+        if kept is past:
             orders[past] = orders[present] = (axis, *(i for i in range(past.rank) if i != axis))
     return orders
 
