@@ -57,19 +57,26 @@ def test_channels_last(tmp_path):
 
 
 class Cache(nn.Module):
-    def __init__(self):
+    def __init__(self, viewed):
         super().__init__()
+        self.viewed = viewed
         self.register_buffer("rows", torch.zeros(4, 6))
 
     def forward(self, row, position):
         self.rows[position] = row
-        return self.rows.view(8, 3).sum(1)
+        return (self.rows.view(8, 3) if self.viewed else self.rows).sum(1)
 
 
-@pytest.mark.parametrize("in_place", [False, True])
-def test_a_cache_with_no_stored_value(in_place, tmp_path):
+@pytest.mark.parametrize(("viewed", "in_place"), [(True, False), (False, True)])
+def test_a_cache_with_no_stored_value(viewed, in_place, tmp_path):
     samples = [(torch.randn(1, 6), torch.tensor([i])) for i in (2, 0, 3)]
-    check(tmp_path, Cache(), *samples, run_reinplace_pass=in_place)
+    check(tmp_path, Cache(viewed), *samples, run_reinplace_pass=in_place)
+
+
+def test_a_view_that_the_exporter_plans_apart_from_its_base_is_refused(tmp_path):
+    """After updating in place, ExecuTorch 1.4.1 leaves the view at an address that nothing fills."""
+    with pytest.raises(anyshape.InvalidModel, match="unwritten"):
+        check(tmp_path, Cache(viewed=True), (torch.randn(1, 6), torch.tensor([2])), run_reinplace_pass=True)
 
 
 def test_a_branch_inside_a_map(tmp_path):

@@ -20,11 +20,12 @@ class Aliases:
     state: list[int] = field(default_factory=list)
 
 
-def _lies_in(view: schema.Tensor, base: schema.Tensor) -> bool:
-    inner, outer = view.allocation, base.allocation
-    if inner is None or outer is None or inner.memory_id != outer.memory_id:
-        return False
-    return outer.offset <= inner.offset and inner.offset + view.nbytes <= outer.offset + base.nbytes
+def _overlap(first: schema.Tensor, second: schema.Tensor) -> int:
+    """How many bytes two tensors share."""
+    a, b = first.allocation, second.allocation
+    if a is None or b is None or a.memory_id != b.memory_id:
+        return 0
+    return max(0, min(a.offset + first.nbytes, b.offset + second.nbytes) - max(a.offset, b.offset))
 
 
 def find_aliases(method: schema.Method, steps: Sequence[Step]) -> Aliases:
@@ -40,7 +41,8 @@ def find_aliases(method: schema.Method, steps: Sequence[Step]) -> Aliases:
     def meet(index: int, bases: Sequence[int], otherwise: list[int]) -> None:
         if index in tensors and index not in known:
             known.add(index)
-            base = next((base for base in reversed(bases) if _lies_in(tensors[index], tensors[base])), None)
+            x = tensors[index]
+            base = next((base for base in reversed(bases) if _overlap(x, tensors[base]) == x.nbytes), None)
             if base is None:
                 otherwise.append(index)
             else:
@@ -54,4 +56,10 @@ def find_aliases(method: schema.Method, steps: Sequence[Step]) -> Aliases:
             meet(index, found.state, written)
     for index in members(method, method.outputs):
         meet(index, written + found.state, found.state)
+    # A tensor whose memory others reuse cannot last, so it is merely unwritten.
+    found.state = [
+        index
+        for index in found.state
+        if tensors[index].has_data or not any(_overlap(tensors[index], tensors[other]) for other in written)
+    ]
     return found

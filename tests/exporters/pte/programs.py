@@ -84,37 +84,77 @@ def _suppress(x):
 COMBINES = ("add", "mul", "min", "max")
 # n and m range over 0..4, p over 1..4, and h over 4..7.
 PROGRAMS = {
-    "broadcasts": (lambda x, y: [x + y, b.where(x > y, x, 1.0), b.broadcast_to(x, (2, *x.shape))], "float32[n,3]", "float32[m,1]"),
+    "broadcasts": (
+        lambda x, y: [x + y, b.where(x > y, x, 1.0), b.broadcast_to(x, (2, *x.shape))],
+        "float32[n,3]",
+        "float32[m,1]",
+    ),
     "extents": (_extents, "float32[n,m]", "int64[]"),
     "views": (lambda x: [b.flatten(x), b.swapaxes(x, 0, 1), x[1:], x[:, ::2], x[::-1], x[5:], x, x], "float32[n,m]"),
     "run_time_step": (lambda x, k: x[:: b.read_scalar(k)], "float32[n,2]", "int64[]"),
     "concat": (lambda x, y: [b.concat([x, y], 0), b.concat([x[:, 0], y[:, 0]], 0)], "float32[n,2]", "float32[m,2]"),
-    "pad": (lambda x, y, v: [b.pad(x, (1, 0), (0, 2), v), b.pad(y, [y.shape[0]], [1], -np.inf)], "float32[n,m]", "float32[p]", "float32[]"),
+    "pad": (
+        lambda x, y, v: [b.pad(x, (1, 0), (0, 2), v), b.pad(y, [y.shape[0]], [1], -np.inf)],
+        "float32[n,m]",
+        "float32[p]",
+        "float32[]",
+    ),
     "reduce": (lambda x: [b.reduce(c, x, axes) for c in COMBINES for axes in (0, (0, 1))], "float32[n,m]"),
-    "reduce_integers": (lambda x: [b.reduce(c, x, 1) for c in COMBINES] + [b.reduce("min", x > 0), b.reduce("max", x > 0)], "int32[n,m]"),
+    "reduce_integers": (
+        lambda x: [b.reduce(c, x, 1) for c in COMBINES] + [b.reduce("min", x > 0), b.reduce("max", x > 0)],
+        "int32[n,m]",
+    ),
     "scan": (lambda x: [b.scan(c, x, axis) for c in COMBINES for axis in (0, 1)], "float32[n,m]"),
-    "sort": (lambda x: [b.argsort(b.sqrt(b.rint(x)), 1, down) for down in (False, True)] + [b.argsort(x > 0, 1, True, 2)], "float32[n,40]"),
+    "sort": (
+        lambda x: [b.argsort(b.sqrt(b.rint(x)), 1, down) for down in (False, True)] + [b.argsort(x > 0, 1, True, 2)],
+        "float32[n,40]",
+    ),
     "sort_empty": (lambda x: b.argsort(x, 1), "float32[n,m]"),
-    "matmul": (lambda x, y: [b.matmul(x, y), b.matmul(x, y[0]), b.matmul(b.cast(x * 9, I32), b.cast(y * 9, I32))], "float32[2,n,m]", "float32[2,m,3]"),
-    "conv": (lambda x: [b.conv(x, _weights(4, 1, 2, 3), b.window(2, (2, 1), (1, 2), (1, 1), after), 2) for after in ((1, 1), (0, 2))], "float32[n,2,h,5]"),
+    "matmul": (
+        lambda x, y: [b.matmul(x, y), b.matmul(x, y[0]), b.matmul(b.cast(x * 9, I32), b.cast(y * 9, I32))],
+        "float32[2,n,m]",
+        "float32[2,m,3]",
+    ),
+    "conv": (
+        lambda x: [
+            b.conv(x, _weights(4, 1, 2, 3), b.window(2, (2, 1), (1, 2), (1, 1), after), 2) for after in ((1, 1), (0, 2))
+        ],
+        "float32[n,2,h,5]",
+    ),
     "conv_1d": (lambda x: b.conv(x, _weights(3, 2, 3), b.window(1, [2], [1], [1], [1])), "float32[p,2,h]"),
-    "conv_3d": (lambda x: b.conv(x, _weights(3, 2, 2, 2, 2), b.window(3, (2, 1, 1), (2, 1, 1), (1, 0, 1), (1, 0, 1))), "float32[p,2,h,3,3]"),
-    "conv_transpose": (lambda x: conv_transpose(x, _weights(2, 3, 3, 2), b.window(2, (2, 2), None, (1, 0), (1, 0))), "float32[1,2,h,p]"),
-    "pools": (lambda x: [f(x, (3, 2), b.window(2, (2, 1), None, (1, 0), (1, 0))) for f in (pool.max_pool, pool.average_pool)], "float32[p,2,h,4]"),
+    "conv_3d": (
+        lambda x: b.conv(x, _weights(3, 2, 2, 2, 2), b.window(3, (2, 1, 1), (2, 1, 1), (1, 0, 1), (1, 0, 1))),
+        "float32[p,2,h,3,3]",
+    ),
+    "conv_transpose": (
+        lambda x: conv_transpose(x, _weights(2, 3, 3, 2), b.window(2, (2, 2), None, (1, 0), (1, 0))),
+        "float32[1,2,h,p]",
+    ),
+    "pools": (
+        lambda x: [f(x, (3, 2), b.window(2, (2, 1), None, (1, 0), (1, 0))) for f in (pool.max_pool, pool.average_pool)],
+        "float32[p,2,h,4]",
+    ),
     "attention": (lambda q, k: attention(q, k, k), "float32[2,n,4]", "float32[2,p,4]"),
-    "gather": (lambda x, i: [b.take(x, i, 1, checked=False), b.gather(x, (2, 0), [i, -i], checked=False)], "float32[p,3,2]", "int64[n,m]"),
+    "gather": (
+        lambda x, i: [b.take(x, i, 1, checked=False), b.gather(x, (2, 0), [i, -i], checked=False)],
+        "float32[p,3,2]",
+        "int64[n,m]",
+    ),
     "checked_gather": (lambda x, i: b.take(x, i, 0), "float32[p,2]", "int64[n]"),
     "scatter": (_scatters, "float32[p,2]", "int64[n]"),
     "nonzero": (lambda x: b.flatnonzero(x > 0), "float32[n,m]"),
     "nms": (_suppress, "float32[n,4]"),
-    "casts": (lambda x: [b.cast(x * 3, t) for t in (BOOL, I64, F16)] + [b.bitcast(b.cast(x * 9, DType.I8), U8)], "float32[n]"),
+    "casts": (
+        lambda x: [b.cast(x * 3, t) for t in (BOOL, I64, F16)] + [b.bitcast(b.cast(x * 9, DType.I8), U8)],
+        "float32[n]",
+    ),
     "narrow_weights": (lambda x: x * b.cast(b.constant(np.arange(5000) % 7 - 3, DType.I4), F32), "float32[n,1]"),
     "branches": (_branches, "float32[n]", "bool[]"),
     "swapping_loop": (_swapping_loop, "float32[n]", "float32[m]"),
     "growing_loop": (_growing_loop, "float32[n,2]"),
     "loop_on_data": (_loop_on_data, "float32[n]", "bool[]"),
     "nested_loops": (_nested_loops, "float32[n,m]"),
-}  # fmt: skip
+}
 BOUNDS = {"n": (0, 4), "m": (0, 4), "p": (1, 4), "h": (4, 7)}
 POINTWISE = {
     "float32": FLOATS,

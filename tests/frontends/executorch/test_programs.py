@@ -46,6 +46,11 @@ def test_state_without_a_value_starts_as_zeros(tmp_path):
     assert_same(interpreted(graph)(X, X), [(2 * X).ravel(), 2 * X])
 
 
+def test_unwritten_memory_that_others_reuse_is_not_state(tmp_path):
+    with pytest.raises(InvalidModel, match="value 1, which may be unwritten"):
+        loaded(tmp_path, [tensor(2, at=0), tensor(8, at=0), tensor(8, at=64)], [0], [2], (NEG, 1, 2, 2))
+
+
 @pytest.mark.parametrize(("name", "result"), [("mod.Scalar", -1), ("floordiv.Scalar", -4), ("floordiv.int", -3)])
 def test_integer_division_of_a_negative(name, result, tmp_path):
     call = loaded(tmp_path, [Int(), Int(2), Int()], [0], [2], (prim(name), 0, 1, 2))

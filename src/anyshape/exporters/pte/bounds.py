@@ -47,9 +47,6 @@ class Bounds:
             for slack in [test.args[0]] + [-test.args[0]] * (test.op == "eq"):
                 yield from ((a, self.most(slack - a.dim * c) // -c) for a, c in slack.linear_atoms() if c < 0)
 
-    def may_be_empty(self, t: TensorType) -> bool:
-        return not all(self._facts.prove(extent >= 1) for extent in t.shape)
-
     def most(self, e: Dim) -> int:
         return min(self._facts.bounds(e)[1], e.hi)
 
@@ -66,7 +63,7 @@ class Bounds:
             )
 
     def same_size(self, t: TensorType, other: TensorType, origin: str) -> None:
-        """Note that two shapes have equally many elements. A reshape's extents may each be open when its size is not."""
+        """Note that two shapes have equally many elements. A reshape's extents may be open when its size is not."""
         self._capacities[t.size] = math.prod(self.sizes(other, origin))
 
     def sizes(self, t: TensorType, origin: str) -> list[int]:

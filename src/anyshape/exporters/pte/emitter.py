@@ -20,8 +20,6 @@ from anyshape.ir import Block, Graph, Node, TensorType, Value
 from anyshape.pte import schema
 
 _OPTIONAL_TENSORS = ("aten::index_put.out",)
-# Where their result has no elements, these kernels fail or give it another shape.
-_WRONG_WHEN_EMPTY = ("aten::cat.out", "aten::convolution.out", "aten::index_select.out")
 
 
 def emit_method(graph: Graph, assembler: Assembler, max_extent: int | None) -> tuple[list[int], list[int]]:
@@ -168,16 +166,16 @@ class _Emitter:
         arguments = [self.argument(x, operands, prim.operator in _OPTIONAL_TENSORS) for x in prim.arguments]
         results = [self.out.planned(self.entry(t)) for t in prim.types]
         returned = results[0] if len(results) == 1 else self.out.variable(schema.TensorList(tuple(results)))
-        if prim.operator not in _WRONG_WHEN_EMPTY or not self.bounds.may_be_empty(prim.types[0]):
+        if prim.condition == 1:
             self.out.call(prim.operator, *arguments, *results, returned)
             return results
         shapes = [self.argument(t.shape) for t in prim.types]
-        to_empty = self.out.jump_forward(self.scalars.condition(dims.all_of(n >= 1 for n in prim.types[0].shape)))
+        to_empty = self.out.jump_forward(self.scalars.condition(prim.condition))
         self.out.call(prim.operator, *arguments, *results, returned)
         to_end = self.out.jump_forward(self.out.literal(False))
         self.out.land(to_empty)
         for shape, result in zip(shapes, results, strict=True):
-            self.out.call("aten::empty.out", shape, self.out.literal(None), result, result)
+            self.out.call("aten::full.out", shape, self.out.literal(prim.fill), result, result)
         self.out.land(to_end)
         return results
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from anyshape import builder as b
-from anyshape.dims import Dim, DimLike, as_shape
+from anyshape import dims
+from anyshape.dims import Dim, DimLike, Shape, as_shape
 from anyshape.dtypes import DType
 from anyshape.ir import Inference, Primitive, TensorType, Value
 
@@ -20,18 +21,26 @@ class OperandAt:
 
 @dataclass(frozen=True)
 class Kernel(Primitive):
-    """`arguments` are those of the operator's schema, without the out tensors. Lists are tuples."""
+    """`arguments` are those of the operator's schema, without the out tensors. Lists are tuples.
+
+    The call is made only if `condition` holds. Otherwise the results are full of `fill`.
+    """
 
     operator: str
     arguments: tuple[Any, ...]
     types: tuple[TensorType, ...]
+    condition: Dim
+    fill: float
     foldable: ClassVar[bool] = False
 
     def infer(self, *operands: TensorType) -> Inference:
         return Inference(self.types)
 
 
-def kernels(operator: str, types: tuple[TensorType, ...], *arguments: Any) -> tuple[Value, ...]:
+def kernels(
+    operator: str, types: tuple[TensorType, ...], *arguments: Any, nonempty: Shape = (), fill: float = 0
+) -> tuple[Value, ...]:
+    """Several kernels fail, abort or leave garbage where an extent is 0. They are skipped if one of `nonempty` is."""
     operands: list[Value] = []
 
     def placed(argument: Any) -> Any:
@@ -40,12 +49,13 @@ def kernels(operator: str, types: tuple[TensorType, ...], *arguments: Any) -> tu
             return OperandAt(len(operands) - 1)
         return tuple(map(placed, argument)) if isinstance(argument, list | tuple) else argument
 
-    return b.emit_all(Kernel(f"aten::{operator}", placed(arguments), types), *operands)
+    condition = dims.all_of(extent >= 1 for extent in nonempty)
+    return b.emit_all(Kernel(f"aten::{operator}", placed(arguments), types, condition, fill), *operands)
 
 
-def kernel(operator: str, result: TensorType, *arguments: Any) -> Value:
+def kernel(operator: str, result: TensorType, *arguments: Any, nonempty: Shape = (), fill: float = 0) -> Value:
     """Call an ATen operator that has one out tensor."""
-    return kernels(operator, (result,), *arguments)[0]
+    return kernels(operator, (result,), *arguments, nonempty=nonempty, fill=fill)[0]
 
 
 def typed(dtype: DType, *shape: DimLike) -> TensorType:

@@ -108,11 +108,12 @@ def _slice(prim: prims.Slice, x: Value) -> Value:
     if b.prove(prim.step > 0):
         end = prim.start + prim.count * prim.step
         return kernel("slice_copy.Tensor_out", result, x, prim.axis, prim.start, end, prim.step)
-    return kernel("index_select.out", result, x, prim.axis, b.iota(prim.count) * prim.step + prim.start)
+    return selection.index_select(x, prim.axis, b.iota(prim.count) * prim.step + prim.start)
 
 
 def _concat(prim: prims.Concat, *parts: Value) -> Value:
-    return kernel("cat.out", prim.infer(*(x.type for x in parts)).types[0], parts, prim.axis)
+    result = prim.infer(*(x.type for x in parts)).types[0]
+    return kernel("cat.out", result, parts, prim.axis, nonempty=result.shape)
 
 
 def _pad(prim: prims.Pad, x: Value, fill: Value) -> Value:
@@ -130,18 +131,15 @@ def _pad(prim: prims.Pad, x: Value, fill: Value) -> Value:
 def _reduce(prim: prims.Reduce, x: Value) -> Value:
     if x.dtype.arithmetic is not x.dtype:
         return b.cast(b.emit(prim, b.cast(x, x.dtype.arithmetic)), x.dtype)
-    result = prim.infer(x.type).types[0]
-    if prim.combine == "add":
-        return kernel("sum.IntList_out", result, x, prim.axes, True, None) if prim.axes else x
-    for axis in prim.axes:
-        if prim.combine == "mul":
-            x = kernel("prod.int_out", resized(x, axis, dims.ONE), x, axis, True, x.dtype)
-            continue
-        if not b.prove(x.shape[axis] >= 1):  # These kernels refuse an empty axis.
-            identity = b.full(resized(x, axis, dims.ONE).shape, prims.identity_of(prim.combine, x.dtype), x.dtype)
-            x = b.concat([x, identity], axis)
-        x = kernel(f"a{prim.combine}.out", resized(x, axis, dims.ONE), x, [axis], True)
-    return x
+    if not prim.axes:
+        return x
+    if prim.combine == "mul":
+        for axis in prim.axes:
+            x = kernel("prod.int_out", resized(x, axis, dims.ONE), x, axis, True, x.dtype, nonempty=x.shape, fill=1)
+        return x
+    result, identity = prim.infer(x.type).types[0], prims.identity_of(prim.combine, x.dtype)
+    operator, dtype = ("sum.IntList_out", [None]) if prim.combine == "add" else (f"a{prim.combine}.out", [])
+    return kernel(operator, result, x, prim.axes, True, *dtype, nonempty=x.shape, fill=identity)
 
 
 def _scan(prim: prims.Scan, x: Value) -> Value:
@@ -161,7 +159,8 @@ def _scan(prim: prims.Scan, x: Value) -> Value:
 def _matmul(prim: prims.Matmul, left: Value, right: Value) -> Value:
     operator, kept = ("mm.out", 1) if right.rank == 2 else ("bmm.out", 2)
     stacked = [b.flatten(x, 0, x.rank - kept) for x in (left, right)]
-    product = kernel(operator, typed(left.dtype, *stacked[0].shape[:-1], right.shape[-1]), *stacked)
+    result = typed(left.dtype, *stacked[0].shape[:-1], right.shape[-1])
+    product = kernel(operator, result, *stacked, nonempty=(*left.shape, right.shape[-1]))
     return b.reshape(product, (*left.shape[:-1], right.shape[-1]))
 
 
@@ -177,7 +176,7 @@ def _conv(prim: prims.Conv, x: Value, weights: Value) -> Value:
     if rank > 2:
         return _conv_by_planes(prim, x, weights, result.shape[2])
     arguments = (window.strides, window.before, window.dilations, False, [0] * rank, prim.groups)
-    return kernel("convolution.out", result, x, weights, None, *arguments)
+    return kernel("convolution.out", result, x, weights, None, *arguments, nonempty=(*x.shape, *weights.shape))
 
 
 def _conv_by_planes(prim: prims.Conv, x: Value, weights: Value, places: Dim) -> Value:

@@ -20,10 +20,13 @@ def _as_rows(x: Value, axes: tuple[int, ...], indices: list[Value]) -> tuple[Val
     return b.flatten(b.moveaxis(x, axes, range(len(axes))), 0, len(axes)), b.flatten(row)
 
 
+def index_select(x: Value, axis: int, index: Value) -> Value:
+    return kernel("index_select.out", resized(x, axis, index.size), x, axis, index, nonempty=x.shape)
+
+
 def gather(prim: prims.Gather, x: Value, *indices: Value) -> Value:
     table, rows = _as_rows(x, prim.axes, list(indices))
-    picked = kernel("index_select.out", resized(table, 0, rows.size), table, 0, rows)
-    return b.reshape(picked, indices[0].shape + table.shape[1:])
+    return b.reshape(index_select(table, 0, rows), indices[0].shape + table.shape[1:])
 
 
 def scatter(prim: prims.Scatter, x: Value, updates: Value, *indices: Value) -> Value:
