@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Sequence
 
+from anyshape import builder as b
 from anyshape import dims
 from anyshape.composites import grid_sample as shared
 from anyshape.composites.resize import Sampling, Target, resize
 from anyshape.dims import DimLike
+from anyshape.dtypes import F32
 from anyshape.frontends.aten.registry import rule
 from anyshape.frontends.aten.scalars import SCALAR_FUNCTIONS, as_dim, literal
 from anyshape.ir import Value
@@ -40,7 +43,13 @@ def _filtered(mode: str, antialias: bool, x: Value, size: Size, align_corners: b
         exclude_outside=antialias,
         by_step=True,
     )
-    return resize(x, _targets(x, size, scales), sampling)
+    targets = _targets(x, size, scales)
+    if antialias and align_corners:
+        # PyTorch then takes the step that aligns the corners, but still samples at half-pixel centres.
+        sampling = dataclasses.replace(sampling, coordinates="half_pixel")
+        steps = [b.tensor(x.shape[t.axis] - 1, F32) / dims.maximum(t.size - 1, 1) * (t.size > 1) for t in targets]
+        targets = [Target(t.axis, t.size, 1 / step) for t, step in zip(targets, steps, strict=True)]
+    return resize(x, targets, sampling)
 
 
 for _rank, _linear in enumerate(("linear", "bilinear", "trilinear"), 1):
