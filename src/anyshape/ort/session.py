@@ -104,10 +104,9 @@ class InferenceSession:
             raise InvalidInput("an input is a list that is not rectangular") from None
         unranked = self._source.declared["unranked"]
         ranks = {x.name: len(shapes[x.name]) for x in inputs if not x.shape and (shapes[x.name] or x.name in unranked)}
-        sizes = {
-            pair for x in inputs for pair in zip(x.shape, shapes[x.name], strict=False) if isinstance(pair[0], str)
-        }
-        return self._form(inputs, ranks, names_apart=len(sizes) > len(dict(sizes)))
+        sizes = {pair for x in inputs for pair in zip(x.shape, shapes[x.name], strict=False) if pair[0] is not None}
+        hopeless = any(declared != size for declared, size in sizes if isinstance(declared, int))
+        return self._form(inputs, ranks, names_apart=len(sizes) > len(dict(sizes)) and not hopeless)
 
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: RunOptions | None = None

@@ -1,7 +1,7 @@
 """A model for C programs: its sources, or libraries built from them, with a header and a file of weights.
 
-Several models can be linked into one program. They share one runtime, and each has its own copy of the routines, built
-for its own target and renamed after it.
+Several models can be linked into one program. They share one runtime. The routines depend on the target, so each
+model's are renamed.
 """
 
 from __future__ import annotations
@@ -55,12 +55,14 @@ class CExport:
         self._code = program.source(f"{name}_code") + self._description(header)
         self._routines = [*build.routine_sources(self._code), _RUNTIME / "services.c"]
         self._headers = sorted(set().union(build.included(self._code), *map(build.includes_of, self._routines)))
-        texts = (header.read_text(encoding="utf-8") for header in self._headers)
-        self._renamed = {symbol: f"{name}_{symbol}" for text in texts for symbol in _DECLARED.findall(text)}
 
     def write_library(self) -> None:
         machine, name = self.machine, self.name
-        renaming = tuple(f"-D{old}={new}" for old, new in self._renamed.items())
+        # A linker takes one copy from archives that hold the same routines, so these are named for what they are built
+        # from, and are then compiled once for all models.
+        files = sorted(CSRC.rglob("*.[ch]"))
+        tag = "r" + cache.digest(*sorted(machine.features), *map(Path.read_bytes, files))[:8]
+        renaming = [f"-D{symbol}={tag}_{symbol}" for symbol in _declared(sorted(CSRC.glob("*.h")))]
         units = [build.Unit(machine, s, flags=(build.HIDDEN, *renaming)) for s in (self._code, *self._routines)]
         units += build.runtime_units(machine, _RUNTIME / "interface.c", flags=[build.HIDDEN])
         objects, toolchain = build.objects(units), toolchain_for(machine)
@@ -133,10 +135,15 @@ class CExport:
             [
                 f"/* Begins each source file of the model '{self.name}'. */",
                 *_target_checks(self.machine, f"{self.name}.flags"),
-                *(f"#define {old} {new}" for old, new in self._renamed.items()),
+                *(f"#define {symbol} {self.name}_{symbol}" for symbol in _declared(self._headers)),
                 "",
             ]
         )
+
+
+def _declared(headers: list[Path]) -> list[str]:
+    """The external functions and tables that these headers declare."""
+    return sorted({symbol for header in headers for symbol in _DECLARED.findall(header.read_text(encoding="utf-8"))})
 
 
 def _target_checks(machine: Machine, flags_file: str) -> list[str]:
