@@ -11,11 +11,13 @@ from anyshape import dims, prims
 from anyshape.composites.masking import Hiding, Masking
 from anyshape.composites.normalization import softmax
 from anyshape.dims import Dim, DimLike
-from anyshape.dtypes import BOOL
+from anyshape.dtypes import BF16, BOOL, F16, F32
 from anyshape.ir import Inference, TensorType, Value, gives, invalid, needs
 
 Zeroed: TypeAlias = Literal["none", "masked", "nan"]
 """Which rows of weights become 0 instead of NaN: none, those whose every score is -inf, or all that would be NaN."""
+
+_STORED = (F16, BF16)
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,7 @@ class Attention(prims.Composite):
 
     A bias and then a bool mask, both `[B, H, S, T]`, follow if `biased` and `masked` say so. The scores are
     `scale * q @ k.T`, squeezed into `softcap` unless that is 0, and then masked as `Masking` describes.
+    Beside float32 queries, the keys and values may have 16 bits, so that a narrow cache is never widened whole.
     """
 
     scale: float
@@ -37,7 +40,8 @@ class Attention(prims.Composite):
 
     def infer(self, *operands: TensorType) -> Inference:
         q, k, v, *masks = operands
-        wanted = [q.dtype] * (3 + self.biased) + [BOOL] * self.masked
+        stored = [t.dtype if t.dtype in _STORED and q.dtype is F32 else q.dtype for t in (k, v)]
+        wanted = [q.dtype, *stored] + [q.dtype] * self.biased + [BOOL] * self.masked
         if [t.dtype for t in operands] != wanted or not q.dtype.is_float or any(t.rank != 4 for t in operands):
             return invalid(f"attends over {', '.join(map(str, operands))}")
         (batch, heads, queries, depth), (_, groups, keys, _) = q.shape, k.shape
@@ -62,7 +66,7 @@ class Attention(prims.Composite):
         bias, mask = masks[0] if self.biased else None, masks[-1] if self.masked else None
         masking = Masking(bias, mask, self.fill, self.hiding, self.causal)
         *_, weights = stages(q, k, self.scale, self.softcap, masking, self.zeroed)
-        return (b.matmul(weights, repeat_heads(v, q.shape[1])),)
+        return (b.matmul(weights, repeat_heads(b.cast(v, q.dtype), q.shape[1])),)
 
 
 def attention(
@@ -103,6 +107,7 @@ def attend(
     """`attention` with its masks already combined. The result is left in the type that carries q's arithmetic."""
     rank = max(q.rank, k.rank, v.rank)
     q, k, v = (b.cast(b.unsqueeze(x, range(max(rank, 4) - x.rank)), q.dtype.arithmetic) for x in (q, k, v))
+    k, v = _as_stored(k), _as_stored(v)
     if isinstance(scale, Value):
         q, scale = q * b.cast(scale, q.dtype), 1.0
     masking = masking.with_causality_found(q.shape[-2], k.shape[-2])
@@ -117,6 +122,11 @@ def attend(
     y = b.emit(prim, *(_four_axes(x, batch, tail) for x, tail in tails))
     with b.trusted():
         return b.reshape(y, (batch + y.shape[1:])[-rank:])
+
+
+def _as_stored(x: Value) -> Value:
+    widened = x.prim == prims.Cast(F32) and x.operands[0].dtype in _STORED
+    return x.operands[0] if widened else x
 
 
 def _four_axes(x: Value, batch: dims.Shape, tail: dims.Shape) -> Value:

@@ -1,13 +1,16 @@
 """The attention routine, against the decomposition."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 
 import anyshape
+from anyshape import builder as b
 from anyshape.composites.attention import attention
 from tests.cases.replay import assert_same
+from tests.compiled import agree
 from tests.graphs import trace
-from tests.targets.cpu.attending import attending, operands
+from tests.targets.cpu.attending import SIZES, attending, operands
 from tests.targets.cpu.test_matmul import TARGETS
 
 
@@ -25,6 +28,18 @@ def test_threads_change_no_bit(tmp_path):
     for size in (1, 3, 3, 1, 900, 64, 64), (2, 2, 2, 150, 300, 32, 32):
         inputs = operands(*size)
         assert len({np.stack(model(*inputs)).tobytes() for model in models}) == 1
+
+
+def test_a_narrow_cache_is_read_in_place(tmp_path):
+    def function(q, k, v):
+        return attention(q, b.moveaxis(k, 0, 2), v, scale=0.3)
+
+    graph = trace(function, "float32[n,h,s,d]", "float16[t,n,g,d]", "bfloat16[n,g,t,e]")
+    model = anyshape.compile(graph, dump=tmp_path)
+    assert "kernel" not in next(tmp_path.glob("*.plan")).read_text()
+    for size in SIZES:
+        q, k, v, *_ = operands(*size)
+        agree(model, graph, [q, k.astype(np.float16), v.astype(ml_dtypes.bfloat16)])
 
 
 def test_a_long_causal_sequence():

@@ -29,7 +29,7 @@ typedef struct job {
     const as_attention *a;
     as_epilogue epilogue;
     i64 rows, blocks;
-    int copies; /* whether the keys and values are read often enough to be worth making dense */
+    int copies; /* whether the keys and values are narrow, or are read often enough to be worth making dense */
     f32 *scratch;
     i64 worker_floats;
 } job;
@@ -47,11 +47,16 @@ AS_INLINE vf32 *vector_at(f32 *matrix, i64 row, int vector) { return (vf32 *)(ma
 
 AS_INLINE int any_lane(vi32 mask) { return as_sum_lanes_f32(AS_CONVERT(mask, vf32)) != 0; }
 
-static void copy_rows(f32 *to, const f32 *from, i64 stride, i64 rows, i64 columns) {
-    for (i64 row = 0; row < rows; row++, to += columns, from += stride) {
-        for (i64 i = 0; i < columns; i += AS_LANES) {
-            as_store_f32(to + i, as_load_f32(from + i, columns - i), columns - i);
+void as_copy_rows(const as_heads *given, const char *from, const char *later, i64 rows, i64 columns, f32 *to) {
+    const as_heads x = *given;
+    const i64 size = x.type == AS_HEADS_FLOAT32 ? 4 : 2;
+    for (i64 row = 0; row < rows; row++, to += columns, from += x.row * size, later += x.row * size) {
+        i64 i = 0;
+        for (; i + AS_LANES <= columns; i += AS_LANES) {
+            __builtin_prefetch(later + i * size, 0, 2);
+            as_store_f32(to + i, as_load_stored(&x, from, i, AS_LANES), AS_LANES);
         }
+        if (i < columns) as_store_f32(to + i, as_load_stored(&x, from, i, columns - i), columns - i);
     }
 }
 
@@ -69,11 +74,12 @@ static f32 magnitude(const f32 *x, i64 stride, i64 rows, i64 columns) {
 
 static void open_head(const job *j, const as_group *g, i64 problem, head *h, f32 *room) {
     const as_attention *a = j->a;
-    *h = (head){problem, g->k, g->v, a->k.row, a->v.row, -1};
+    const char *k = as_row_at(&a->k, g->batch, g->index, 0), *v = as_row_at(&a->v, g->batch, g->index, 0);
+    *h = (head){problem, (const f32 *)k, (const f32 *)v, a->k.row, a->v.row, -1};
     if (!j->copies) return;
     f32 *values = room + whole_lines(a->keys * a->depth);
-    copy_rows(room, g->k, a->k.row, a->keys, a->depth);
-    copy_rows(values, g->v, a->v.row, a->keys, a->width);
+    as_copy_rows(&a->k, k, v, a->keys, a->depth, room);
+    as_copy_rows(&a->v, v, v, a->keys, a->width, values);
     *h = (head){problem, room, values, a->depth, a->width, -1};
 }
 
@@ -312,7 +318,8 @@ int as_attend(as_context *context, const as_attention *a, as_epilogue epilogue) 
     i64 rows = a->heads / a->groups * a->queries, problems = a->batch * a->groups;
     if (a->queries == 1 || rows <= 8) return as_attend_few(context, a, epilogue);
 
-    job j = {.a = a, .epilogue = epilogue, .rows = rows, .blocks = as_ceildiv(rows, BLOCK), .copies = rows > 2 * BLOCK};
+    job j = {.a = a, .epilogue = epilogue, .rows = rows, .blocks = as_ceildiv(rows, BLOCK)};
+    j.copies = rows > 2 * BLOCK || a->k.type != AS_HEADS_FLOAT32 || a->v.type != AS_HEADS_FLOAT32;
     j.worker_floats = HEAD_FLOATS + SPAN * AS_PANEL + BLOCK * (whole_lines(a->depth) + 2 * a->width);
     if (j.copies) j.worker_floats += whole_lines(a->keys * a->depth) + whole_lines(a->keys * a->width);
     j.scratch = as_scratch(context, as_scratch_bytes((f64)context->threads * j.worker_floats));

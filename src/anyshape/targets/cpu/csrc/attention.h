@@ -4,10 +4,14 @@
 
 #include "abi.h"
 
+/* How keys and values are stored. */
+enum { AS_HEADS_FLOAT32, AS_HEADS_FLOAT16, AS_HEADS_BFLOAT16 };
+
 /* A tensor [batch, head, row, column]: its first element, and its strides in elements. */
 typedef struct as_heads {
     const void *data;
     i64 batch, head, row, column;
+    int type;
 } as_heads;
 
 /* A hidden score becomes the fill, the fill plus the bias, or the fill plus what it would have been. */

@@ -17,6 +17,7 @@ typedef struct job {
     i64 rows, span, spans;
     i64 bundle, bundles; /* a task takes this many groups together */
     f32 *scores;         /* [worker][bundle][rows][span] */
+    f32 *widened;        /* [worker][STEP][depth + width] */
     as_query *queries;   /* [worker][bundle][rows] */
     f32 *parts; /* [batch][group][span], each the sums [rows][width], the peaks [rows] and the totals [rows] */
     i64 part_floats;
@@ -26,7 +27,17 @@ AS_INLINE f32 *part_of(const job *j, const as_group *g, i64 span) {
     return j->parts + ((g->batch * j->a->groups + g->index) * j->spans + span) * j->part_floats;
 }
 
-AS_INLINE i64 floats_between(const f32 *from, const f32 *to) { return (i64)((u64)to - (u64)from) / 4; }
+/* Rows of keys or values in float32, and how far from each element lies the one to ask for when it is read. */
+typedef struct run {
+    const f32 *first;
+    i64 stride, ahead;
+} run;
+
+AS_INLINE run open_run(const as_heads *x, const char *first, const char *later, i64 rows, i64 columns, f32 *room) {
+    if (x->type == AS_HEADS_FLOAT32) return (run){(const f32 *)first, x->row, (i64)((u64)later - (u64)first) / 4};
+    as_copy_rows(x, first, later, rows, columns, room);
+    return (run){room, columns, 0};
+}
 
 /* Each load from the cache asks for the line that takes its place in the next step. Spread so evenly, the requests keep
  * memory busy and never hold up the arithmetic. `later` is not read, and may lie past the end. */
@@ -47,10 +58,10 @@ AS_INLINE void multiply(vf32 (*sums)[4], int rows, const f32 *const *q, const f3
 
 /* For each row and each four keys, a vector whose every run of four lanes holds a part of their four products.
  * The last key stands in for any that are missing. */
-AS_INLINE void multiply_fours(const as_attention *a, int rows, const as_query *queries, const f32 *k, i64 ahead,
-                              i64 count, vf32 (*fours)[FOURS]) {
-    const i64 depth = a->depth, stride = a->k.row;
-    const f32 *q[ROWS];
+AS_INLINE void multiply_fours(const as_attention *a, int rows, const as_query *queries, run from, i64 count,
+                              vf32 (*fours)[FOURS]) {
+    const i64 depth = a->depth, stride = from.stride, ahead = from.ahead;
+    const f32 *q[ROWS], *k = from.first;
     AS_UNROLLED for (int r = 0; r < rows; r++) q[r] = queries[r].q;
     AS_ROLLED for (int four = 0; four < FOURS; four++) {
         const f32 *keys[4];
@@ -81,12 +92,11 @@ AS_INLINE vf32 join_fours(const vf32 *fours) {
 }
 
 /* The scores of some rows for `n` keys from `key` on, at most a vector's worth. */
-static void score(const job *j, const as_query *queries, int rows, i64 key, i64 n, const f32 *k, i64 ahead,
-                  f32 *scores) {
+static void score(const job *j, const as_query *queries, int rows, i64 key, i64 n, const run *keys, f32 *scores) {
     const as_attention *a = j->a;
     vf32 fours[ROWS][FOURS];
 #define MULTIPLY(COUNT, _) \
-    if (COUNT <= ROWS) multiply_fours(a, COUNT, queries, k, ahead, n, fours)
+    if (COUNT <= ROWS) multiply_fours(a, COUNT, queries, *keys, n, fours)
     AS_WITH_TILE_ROWS(rows, 0, MULTIPLY)
     for (int r = 0; r < rows; r++) {
         const as_query *query = &queries[r];
@@ -109,23 +119,24 @@ static void weigh(vf32 *scores, i64 vectors, f32 *peak, f32 *total) {
     *total = as_sum_lanes_f32(totals);
 }
 
-/* Weights [rows][`span`] times `count` values, `stride` apart. They are added to the sums unless those are `fresh`. */
+/* Weights [rows][`span`] times `count` values. They are added to the sums unless those are `fresh`. */
 typedef struct product {
-    const f32 *weights, *v;
-    i64 span, stride, ahead, count;
+    const f32 *weights;
+    run values;
+    i64 span, count;
     int fresh;
 } product;
 
 AS_INLINE void gather_tile(const product *p, int rows, int vectors, i64 column, f32 *sums, i64 width) {
     as_tile t;
-    const f32 *weights[AS_TILE_ROWS], *v = p->v + column;
+    const f32 *weights[AS_TILE_ROWS], *v = p->values.first + column;
     AS_UNROLLED for (int r = 0; r < rows; r++) weights[r] = p->weights + r * p->span;
     as_tile_clear(&t, rows, vectors);
     if (!p->fresh) as_tile_load(&t, rows, vectors, sums + column, width);
-    AS_ROLLED for (i64 key = 0; key < p->count; key++, v += p->stride) {
+    AS_ROLLED for (i64 key = 0; key < p->count; key++, v += p->values.stride) {
         vf32 row[AS_TILE_SUMS];
         AS_UNROLLED for (int i = 0; i < vectors; i++) {
-            row[i] = load_and_ask(v + i * AS_LANES, AS_LANES, v + p->ahead + i * AS_LANES);
+            row[i] = load_and_ask(v + i * AS_LANES, AS_LANES, v + p->values.ahead + i * AS_LANES);
         }
         as_tile_step(&t, rows, vectors, weights, key, row);
     }
@@ -142,7 +153,7 @@ static void gather(const product *p, int rows, f32 *sums, i64 width) {
     for (i64 r = 0, n = width - column; r < rows && n; r++) {
         vf32 sum = p->fresh ? as_splat_f32(0) : as_load_f32(sums + r * width + column, n);
         for (i64 key = 0; key < p->count; key++) {
-            sum += p->weights[r * p->span + key] * as_load_f32(p->v + key * p->stride + column, n);
+            sum += p->weights[r * p->span + key] * as_load_f32(p->values.first + key * p->values.stride + column, n);
         }
         as_store_f32(sums + r * width + column, sum, n);
     }
@@ -171,7 +182,7 @@ static void finish_group(const void *argument, i64 task, int worker) {
         for (i64 i = 0; i < vectors; i++) weights.vectors[i] *= as_normalizer(a, as_splat_f32(sum));
 
         f32 *row = result + r * a->width;
-        product terms = {weights.lanes, row, .stride = j->part_floats, .count = j->spans, .fresh = 1};
+        product terms = {weights.lanes, {row, j->part_floats, 0}, .count = j->spans, .fresh = 1};
         gather(&terms, 1, row, a->width);
         if (a->zeroed == AS_ZERO_NAN && sum != sum) as_weigh_by_zero(a, g, row);
     }
@@ -181,22 +192,26 @@ static void finish_group(const void *argument, i64 task, int worker) {
 /* A span of the keys of several groups. Both phases take STEP keys through all the groups before the next: where the
  * heads of a key lie side by side, as in a session's cache, that reads memory in order. */
 typedef struct piece {
-    i64 start, count, groups;
-    const f32 *k, *v; /* the first group's, at `start` */
+    i64 batch, group, groups, start, count;
     const as_query *queries;
-    f32 *scores, *parts;
+    f32 *scores, *widened, *parts;
 } piece;
 
+AS_INLINE const char *row_in(const piece *p, const as_heads *x, i64 group, i64 row) {
+    return as_row_at(x, p->batch, p->group + group, p->start + row);
+}
+
 static void score_piece(const job *j, const piece *p) {
-    const as_heads *keys = &j->a->k;
+    const as_attention *a = j->a;
     for (i64 step = 0; step < p->count; step += STEP) {
+        i64 end = as_min(step + STEP, p->count);
         for (i64 g = 0; g < p->groups; g++) {
-            const f32 *k = p->k + g * keys->head + step * keys->row;
-            i64 ahead = step + STEP < p->count ? STEP * keys->row : floats_between(k, p->v + g * j->a->v.head);
-            for (i64 i = step; i < as_min(step + STEP, p->count); i += AS_LANES, k += AS_LANES * keys->row) {
-                for (i64 r = g * j->rows, end = r + j->rows; r < end; r += ROWS) {
-                    score(j, p->queries + r, as_min(ROWS, end - r), p->start + i, as_min(AS_LANES, p->count - i), k,
-                          ahead, p->scores + r * j->span + i);
+            const char *later = end < p->count ? row_in(p, &a->k, g, end) : row_in(p, &a->v, g, 0);
+            run keys = open_run(&a->k, row_in(p, &a->k, g, step), later, end - step, a->depth, p->widened);
+            for (i64 i = step; i < end; i += AS_LANES, keys.first += AS_LANES * keys.stride) {
+                for (i64 r = g * j->rows, last = r + j->rows; r < last; r += ROWS) {
+                    score(j, p->queries + r, as_min(ROWS, last - r), p->start + i, as_min(AS_LANES, end - i), &keys,
+                          p->scores + r * j->span + i);
                 }
             }
         }
@@ -206,14 +221,13 @@ static void score_piece(const job *j, const piece *p) {
 static void gather_piece(const job *j, const piece *p) {
     const as_attention *a = j->a;
     for (i64 step = 0; step < as_max(p->count, 1); step += STEP) {
+        i64 end = as_min(step + STEP, p->count);
         for (i64 g = 0; g < p->groups; g++) {
-            const f32 *v = p->v + g * a->v.head + step * a->v.row;
-            const f32 *next_keys = p->k + g * a->k.head + p->count * a->k.row;
-            i64 ahead = step + STEP < p->count ? STEP * a->v.row : floats_between(v, next_keys);
+            const char *later = row_in(p, end < p->count ? &a->v : &a->k, g, end);
+            run values = open_run(&a->v, row_in(p, &a->v, g, step), later, end - step, a->width, p->widened);
             f32 *sums = p->parts + g * j->spans * j->part_floats;
             for (i64 r = 0; r < j->rows; r += ROWS) {
-                const f32 *weights = p->scores + (g * j->rows + r) * j->span + step;
-                product terms = {weights, v, j->span, a->v.row, ahead, as_min(STEP, p->count - step), !step};
+                product terms = {p->scores + (g * j->rows + r) * j->span + step, values, j->span, end - step, !step};
                 gather(&terms, as_min(ROWS, j->rows - r), sums + r * a->width, a->width);
             }
         }
@@ -227,9 +241,15 @@ static void attend_piece(const void *argument, i64 task, int worker) {
     const as_group first = as_group_at(a, task / j->bundles / j->spans, task % j->bundles * j->bundle);
     as_query *queries = j->queries + worker * j->bundle * rows;
     const piece p = {
-        start, as_min(j->span, a->keys - start), as_min(j->bundle, a->groups - first.index),
-        first.k + start * a->k.row, first.v + start * a->v.row,
-        queries, j->scores + worker * j->bundle * rows * j->span, part_of(j, &first, span),
+        .batch = first.batch,
+        .group = first.index,
+        .groups = as_min(j->bundle, a->groups - first.index),
+        .start = start,
+        .count = as_min(j->span, a->keys - start),
+        .queries = queries,
+        .scores = j->scores + worker * j->bundle * rows * j->span,
+        .widened = j->widened + worker * STEP * (a->depth + a->width),
+        .parts = part_of(j, &first, span),
     };
     for (as_group g = first; g.index < first.index + p.groups; g.index++, queries += rows) {
         as_list_queries(a, &g, 0, rows, queries);
@@ -261,10 +281,13 @@ int as_attend_few(as_context *context, const as_attention *a, as_epilogue epilog
     j.part_floats = as_ceildiv(j.rows * (a->width + 2), LINE_FLOATS) * LINE_FLOATS;
 
     i64 open_rows = context->threads * j.bundle * j.rows;
+    i64 widened_floats = context->threads * STEP * (a->depth + a->width);
     f64 part_floats = (f64)problems * j.spans * j.part_floats;
-    j.scores = as_scratch(context, as_scratch_bytes((f64)open_rows * (j.span + sizeof(as_query) / 4) + part_floats));
+    f64 row_floats = (f64)open_rows * (j.span + sizeof(as_query) / sizeof(f32));
+    j.scores = as_scratch(context, as_scratch_bytes(row_floats + widened_floats + part_floats));
     if (!j.scores) return AS_OUT_OF_MEMORY;
-    j.parts = j.scores + open_rows * j.span;
+    j.widened = j.scores + open_rows * j.span;
+    j.parts = j.widened + widened_floats;
     j.queries = (as_query *)(j.parts + (i64)part_floats);
 
     f64 rows = (f64)problems * j.rows;

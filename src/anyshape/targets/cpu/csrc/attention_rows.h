@@ -4,19 +4,20 @@
 #define AS_ATTENTION_ROWS_H
 
 #include "attention.h"
+#include "narrow.h"
 #include "tile.h"
-#include "vmath.h"
 
 #define AS_NO_SCORE (-__builtin_inff())
 /* A score this far below its row's greatest has the weight 0. Smaller weights would make denormal products. */
 #define AS_NEGLIGIBLE (-70.0f)
 
 int as_attend_few(as_context *, const as_attention *, as_epilogue);
+/* Makes rows of keys or values dense float32, and asks for as many rows from `later` on, which is not read. */
+void as_copy_rows(const as_heads *, const char *from, const char *later, i64 rows, i64 columns, f32 *to);
 
 typedef struct as_group {
     i64 batch, index;
     i64 share; /* heads */
-    const f32 *k, *v;
 } as_group;
 
 typedef struct as_query {
@@ -30,9 +31,18 @@ AS_INLINE i64 as_heads_offset(const as_heads *x, i64 batch, i64 head, i64 row) {
 }
 
 AS_INLINE as_group as_group_at(const as_attention *a, i64 batch, i64 index) {
-    return (as_group){batch, index, a->heads / a->groups,
-                      (const f32 *)a->k.data + as_heads_offset(&a->k, batch, index, 0),
-                      (const f32 *)a->v.data + as_heads_offset(&a->v, batch, index, 0)};
+    return (as_group){batch, index, a->heads / a->groups};
+}
+
+/* A key or a value, in its stored type. */
+AS_INLINE const char *as_row_at(const as_heads *x, i64 batch, i64 group, i64 row) {
+    return (const char *)x->data + as_heads_offset(x, batch, group, row) * (x->type == AS_HEADS_FLOAT32 ? 4 : 2);
+}
+
+AS_INLINE vf32 as_load_stored(const as_heads *x, const char *row, i64 column, i64 n) {
+    if (x->type == AS_HEADS_FLOAT32) return as_load_f32((const f32 *)row + column, n);
+    vu16 codes = as_load_u16((const u16 *)row + column, n);
+    return x->type == AS_HEADS_FLOAT16 ? as_from_float16(codes) : as_from_bfloat16(codes);
 }
 
 AS_INLINE void as_list_queries(const as_attention *a, const as_group *g, i64 row, i64 count, as_query *list) {
@@ -113,7 +123,9 @@ AS_INLINE vf32 as_normalizer(const as_attention *a, vf32 total) {
 AS_INLINE void as_weigh_by_zero(const as_attention *a, const as_group *g, f32 *result) {
     for (i64 column = 0, n = a->width; n > 0; column += AS_LANES, n -= AS_LANES) {
         vf32 sum = {0};
-        for (i64 key = 0; key < a->keys; key++) sum += 0.0f * as_load_f32(g->v + key * a->v.row + column, n);
+        for (i64 key = 0; key < a->keys; key++) {
+            sum += 0.0f * as_load_stored(&a->v, as_row_at(&a->v, g->batch, g->index, key), column, n);
+        }
         as_store_f32(result + column, sum, n);
     }
 }

@@ -33,7 +33,7 @@ class AttentionRoutine(CpuRoutine):
         return (0, 2, 1, 3)
 
     def accepts(self, index: int, ref: Ref) -> bool:
-        return ref.buffer.dtype is self.node.operands[index].dtype and (index >= 3 or ref.has_unit_stride(3))
+        return index >= 3 or ref.has_unit_stride(3)
 
     def call(self, operands: Sequence[Ref], site: Site) -> str:
         prim = self.node.prim
@@ -44,7 +44,8 @@ class AttentionRoutine(CpuRoutine):
         extents |= {"depth": depth, "width": width, "causal": causal}
         fields = {name: site.number(extent) for name, extent in extents.items()}
         for name, ref in zip(["q", "k", "v", *["bias"] * prim.biased, *["mask"] * prim.masked], operands, strict=True):
-            fields[name] = "{" + ", ".join([site.pointer(ref), *map(site.number, ref.strides)]) + "}"
+            stored = f"AS_HEADS_{ref.buffer.dtype.label.upper()}" if name in ("k", "v") else "0"
+            fields[name] = "{" + ", ".join([site.pointer(ref), *map(site.number, ref.strides), stored]) + "}"
         fields |= {name: literal(getattr(prim, name), F64) for name in ("scale", "softcap", "fill")}
         fields |= {"hiding": f"AS_HIDE_{prim.hiding.upper()}", "zeroed": f"AS_ZERO_{prim.zeroed.upper()}"}
         problem = ", ".join(f".{name} = {value}" for name, value in fields.items())
