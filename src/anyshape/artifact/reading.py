@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import json
 import mmap
 import os
@@ -22,6 +23,9 @@ def is_artifact(path: str | os.PathLike[str]) -> bool:
         return False
     with open_to_read(path) as file:
         return file.read(len(MAGIC)) == MAGIC
+
+
+_WORTH_COLLECTING = 1 << 27
 
 
 class Artifact:
@@ -48,6 +52,8 @@ class Artifact:
     def copied(pieces: list[memoryview], name: str) -> Artifact:
         """Gathers the pieces into memory, emptying the list so that each can be freed once it is copied."""
         size = sum(map(len, pieces))
+        if size >= _WORTH_COLLECTING:
+            gc.collect()  # The compiler's graphs are cycles, and hold both the source's weights and the packed ones.
         memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE) if hasattr(mmap, "MAP_PRIVATE") else mmap.mmap(-1, size)
         with contextlib.suppress(AttributeError, OSError):
             memory.madvise(mmap.MADV_HUGEPAGE)
