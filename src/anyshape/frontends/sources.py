@@ -59,7 +59,7 @@ def _of_object(source: Any) -> str:
         raise InvalidModel(
             "a torch.nn.Module must be exported first: compile torch.export.export(module, example_inputs)"
         )
-    raise InvalidModel(f"cannot compile a {type(source).__name__}; a source is {_ACCEPTED}")
+    raise InvalidModel(f"cannot compile an object of type {type(source).__name__}; a source is {_ACCEPTED}")
 
 
 def _of_file(path: Path) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import re
+import threading
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from anyshape.artifact import this_platform
 from anyshape.errors import Unsupported
 from anyshape.runtime import native
 from anyshape.targets.cpu.machine import Machine, best, named
-from anyshape.targets.cpu.toolchain import CSRC, toolchain_for
+from anyshape.targets.cpu.toolchain import CSRC, abandoned, toolchain_for
 
 RUNTIME = [
     CSRC / "runtime" / f"{name}.c" for name in ("call", "cpu", "memory", "model", "os_posix", "os_windows", "pool")
@@ -90,10 +91,12 @@ class Unit:
 def objects(units: Sequence[Unit]) -> list[Path]:
     missing = [unit for unit in units if not cache.CODE.find(unit.key)]
     if len(missing) > 1:
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
+        over = threading.Event()
+        with ThreadPoolExecutor(os.cpu_count(), initializer=abandoned.set, initargs=(over,)) as pool:
             try:
                 list(pool.map(Unit.object, missing))
             finally:
+                over.set()
                 pool.shutdown(cancel_futures=True)
     return [unit.object() for unit in units]
 

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib.util
 import os
 import shlex
 import shutil
 import subprocess
+import threading
 from collections.abc import Sequence
+from contextvars import ContextVar
 from pathlib import Path
 
 from anyshape import cache
@@ -29,18 +32,32 @@ def cpu_flags(machine: Machine) -> list[str]:
     return ["-march=x86-64", *(f"-m{feature}" for feature in sorted(machine.features)), *wide]
 
 
+abandoned: ContextVar[threading.Event | None] = ContextVar("abandoned", default=None)
+"""In a worker thread, which no signal reaches: set once its result is no longer wanted."""
+
+
 def _run(command: Sequence[str | Path], environment: dict[str, str] | None = None) -> None:
-    arguments = list(map(str, command))
+    arguments, unwanted = list(map(str, command)), abandoned.get()
     try:
-        done = subprocess.run(arguments, capture_output=True, stdin=subprocess.DEVNULL, env=environment, check=False)
+        process = subprocess.Popen(
+            arguments, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, env=environment
+        )
     except OSError as error:
         raise AnyshapeError(f"cannot run the C compiler {arguments[0]}: {error.strerror}") from None
-    if done.returncode == 0:
+    with process:
+        try:
+            while process.returncode is None:
+                if unwanted and unwanted.is_set():
+                    raise KeyboardInterrupt
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    output = process.communicate(timeout=0.1 if unwanted else None)[0].decode(errors="replace")
+        finally:
+            process.kill()
+    if process.returncode == 0:
         return
-    output = (done.stderr + done.stdout).decode(errors="replace")
     if "No space left" in output or "NoSpaceLeft" in output:
         raise AnyshapeError(f"the disk that holds {cache.root()} is full; set ANYSHAPE_CACHE to another folder")
-    if done.returncode == -9:
+    if process.returncode == -9:
         raise AnyshapeError("the C compiler was killed, most likely because memory ran out")
     raise InternalError(f"the C compiler failed: {shlex.join(arguments)}\n{output[:_SHOWN_CHARACTERS]}")
 

@@ -1,0 +1,33 @@
+"""The examples that open the reference pages run as they are written."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from anyshape.cli import main
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.fixture(autouse=True)
+def in_a_checkout(tmp_path, monkeypatch):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    monkeypatch.chdir(tmp_path)
+
+
+def example(page, language):
+    return re.search(f"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)[1]
+
+
+def test_the_api_example():
+    names = {}
+    exec(example("api.md", "python"), names)
+    assert names["summary"].shape == (1, 2)
+
+
+def test_the_commands_example():
+    for line in example("cli.md", "sh").splitlines():
+        with pytest.raises(SystemExit, match=r"^0$"):
+            main(shlex.split(line)[1:])
