@@ -75,3 +75,18 @@ bench-torch: $(VENV)/zoo
 
 test-generate: $(VENV)/zoo
 	$(BIN)/pytest -q suites/test_generate.py
+
+.PHONY: test-deploy test-ray test-applications
+
+# It needs gcc, and Debian's qemu-user and libc6-arm64-cross.
+test-deploy: $(VENV)/ready
+	$(BIN)/pytest -q -n auto suites/deploy/test_c.py suites/deploy/test_small_install.py
+
+test-ray: $(VENV)/ready
+	$(INSTALL) -e '.[ray]'
+	unshare -rn $(BIN)/python suites/deploy/loopback.py $(BIN)/pytest -q suites/deploy/test_ray.py
+
+# piper-tts is under the GPL. None of these is a dependency of anyshape.
+test-applications: $(VENV)/zoo
+	$(INSTALL) magika==1.0.3 rapidocr==3.10.0 silero-vad==6.3 piper-tts==1.8.0
+	$(BIN)/pytest -q -s suites/deploy/test_applications.py
