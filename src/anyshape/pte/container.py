@@ -137,7 +137,7 @@ def read_program(source: Source) -> ProgramFile:
 
 def _read_program(source: Source) -> ProgramFile:
     data = _contents(source, IDENTIFIER, "ExecuTorch program")
-    size, base = _header(data, _SHORTEST_HEADER) if data[8:12] == b"eh00" else (len(data), 0)
+    size, base = _header(data, _SHORTEST_HEADER) if bytes(data[8:12]) == b"eh00" else (len(data), 0)
     program = flatbuffer.decode(schema.Program, _part(data, 0, size, "the program"))
     file = ProgramFile(program, _segments(data, base, program.segments), len(data))
     if not program.methods:
@@ -158,7 +158,7 @@ def read_external_data(source: Source) -> dict[str, tuple[schema.TensorLayout | 
     """The entries of a `.ptd` file, by name."""
     with _naming(source):
         data = _contents(source, b"FT01", "ExecuTorch data file")
-        if data[8:12] != b"FH01":
+        if bytes(data[8:12]) != b"FH01":
             raise InvalidModel("the data file is truncated or corrupt: it has no header")
         start, size, base, _ = _header(data, _EXTERNAL_HEADER)
         root = flatbuffer.decode(schema.ExternalData, _part(data, 0, start + size, "the table of contents"))

@@ -11,7 +11,7 @@ import functools
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, cast
 
 import flatbuffers
 import numpy as np
@@ -121,7 +121,7 @@ class _Decoder:
         return [position + offset if offset else None for offset in offsets] + [None] * (count - len(offsets))
 
     def table(self, cls: type[T], position: int) -> T:
-        layout = _layout(cls)
+        layout = _layout(cast(type, cls))
         found = zip(layout, self.slots(position, len(layout)), strict=True)
         return cls(**{name: self.field(wire, slot) for (name, wire), slot in found if slot is not None})
 
@@ -164,7 +164,7 @@ def encode(root: object, identifier: bytes) -> bytes:
 
 
 def _encode_table(builder: flatbuffers.Builder, item: object) -> int:
-    fields = [(wire, getattr(item, name)) for name, wire in _layout(type(item))]
+    fields = [(wire, getattr(item, name)) for name, wire in _layout(cast(type, type(item)))]
     children = [None if wire.kind == "scalar" or x is None else _encode_child(builder, wire, x) for wire, x in fields]
     builder.StartObject(len(fields))
     for slot, ((wire, x), child) in enumerate(zip(fields, children, strict=True)):

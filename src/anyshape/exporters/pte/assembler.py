@@ -77,7 +77,9 @@ class Assembler:
         return self.planned(dataclasses.replace(entry, data_buffer_idx=self.initial_state.add(initial)))
 
     def rename(self, tensor: int, name: str) -> None:
-        self.values[tensor] = dataclasses.replace(self.values[tensor], info=schema.TensorInfo(name=name))  # type: ignore[call-arg]
+        entry = self.values[tensor]
+        assert isinstance(entry, schema.Tensor)
+        self.values[tensor] = dataclasses.replace(entry, info=schema.TensorInfo(name=name))
 
     def call(self, operator: str, *values: int) -> None:
         self._append(schema.KernelCall(self._operators.setdefault(operator, len(self._operators)), values), values)
@@ -92,7 +94,9 @@ class Assembler:
         return len(self.instructions) - 1
 
     def land(self, jump: int) -> None:
-        self.instructions[jump] = dataclasses.replace(self.instructions[jump], destination=len(self.instructions))  # type: ignore[call-arg]
+        pending = self.instructions[jump]
+        assert isinstance(pending, schema.JumpFalse)
+        self.instructions[jump] = schema.JumpFalse(pending.condition, len(self.instructions))
 
     def jump_back(self, head: int) -> None:
         self.lifetimes.loop(head, len(self.instructions))
