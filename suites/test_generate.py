@@ -20,7 +20,11 @@ def reference_tokens(path, prompt):
     tokens, seen = list(prompt), 0
     for _ in range(COUNT):
         positions = np.arange(len(tokens))[None]
-        step = {"input_ids": [tokens[seen:]], "attention_mask": np.ones_like(positions), "position_ids": positions[:, seen:]}
+        step = {
+            "input_ids": [tokens[seen:]],
+            "attention_mask": np.ones_like(positions),
+            "position_ids": positions[:, seen:],
+        }
         logits, *present = session.run(None, step | cache)
         cache, seen = dict(zip(cache, present, strict=True)), len(tokens)
         tokens.append(int(logits[0, -1].argmax()))

@@ -53,8 +53,8 @@ CALLS = {
     "ocr_cls": lambda: images((6, 48, 192), (1, 48, 37), (2, 65, 100)),
     "magika": files,
 }
-# Dynamic quantisation turns a difference in the last bit into a whole step, and piper's vocoder amplifies rounding.
-TOLERANCES = {"minilm_int8": 0.1, "piper": 1e-3}
+TOLERANCE = 1e-4
+QUANTISED_FROM = {"minilm_int8": "minilm"}
 
 
 @pytest.fixture(scope="module", params=zoo.MODELS)
@@ -73,17 +73,30 @@ def test_the_contract_agrees_with_runs(name, model):
     assert verdicts["accepted"] and verdicts["refused"]
 
 
-def test_matches_onnxruntime(name, model):
+def distance(ours, theirs):
+    assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
+    return np.linalg.norm(ours - theirs) / max(np.linalg.norm(theirs), np.finfo(np.float32).tiny)
+
+
+def peer(name):
     options = onnxruntime.SessionOptions()
     # Without VNNI, its 8-bit products saturate unless it is asked for exact ones.
     options.add_session_config_entry("session.x64quantprecision", "1")
-    peer = onnxruntime.InferenceSession(zoo.path(name), options)
-    worst = 0.0
-    for feeds in CALLS[name]():
-        shapes = {key: x.shape for key, x in feeds.items()}
-        for ours, theirs in zip(model(**feeds), peer.run(None, feeds), strict=True):
-            assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape), shapes
-            error = np.linalg.norm(ours - theirs) / max(np.linalg.norm(theirs), np.finfo(np.float32).tiny)
-            assert error <= TOLERANCES.get(name, 1e-4), shapes
-            worst = max(worst, error)
-    print(f"{name}: relative L2 error at most {worst:.1e}")
+    return onnxruntime.InferenceSession(zoo.path(name), options)
+
+
+def test_matches_onnxruntime(name, model):
+    calls, session = CALLS[name](), peer(name)
+    results = [(model(**feeds), session.run(None, feeds)) for feeds in calls]
+    errors = [max(map(distance, ours, theirs)) for ours, theirs in results]
+    print(f"{name}: relative L2 error at {len(calls)} shapes: median {np.median(errors):.1e}, worst {max(errors):.1e}")
+    if name not in QUANTISED_FROM:
+        assert max(errors) <= TOLERANCE, errors
+        return
+    # A difference in the last bit can move a value by a whole step, and later layers spread that: ONNX Runtime differs
+    # from itself by 0.09 when its optimiser is off. So some calls must match, and all be as close to the float model.
+    assert sum(error <= TOLERANCE for error in errors) >= len(errors) / 4, errors
+    exact = peer(QUANTISED_FROM[name])
+    for feeds, (ours, theirs) in zip(calls, results, strict=True):
+        (truth,) = exact.run(None, feeds)
+        assert distance(ours[0], truth) <= 1.25 * distance(theirs[0], truth)

@@ -15,9 +15,9 @@ def _attempt(call, *arguments):
         return error
 
 
-def _spoilt(rng, array):
-    """The array with one axis a little longer or shorter, or far longer."""
-    if not array.size or not array.ndim:
+def _spoilt(rng, array, in_rank):
+    """The array with one axis a little longer or shorter, or else with one more axis."""
+    if not array.size or not array.ndim or in_rank:
         return array[None]
     axis = rng.randrange(array.ndim)
     extent = max(array.shape[axis] + rng.choice([-1, 1, 2, 5]), 0)
@@ -30,9 +30,9 @@ def check_agreement(model, graph, trials, sizes):
     verdicts = Counter()
     for trial in range(trials):
         feeds = random_inputs(signature, {}, near={name: rng.choice(sizes) for name in signature.dimensions})
-        for _ in range(8 if trial % 3 == 2 and feeds else 0):
+        for attempt in range(8 if trial % 3 == 2 and feeds else 0):
             name = rng.choice(list(feeds))
-            feeds[name] = _spoilt(rng, feeds[name])
+            feeds[name] = _spoilt(rng, feeds[name], in_rank=attempt == 7)
             if isinstance(_attempt(signature.output_shapes, {k: x.shape for k, x in feeds.items()}), ShapeError):
                 break
         shapes = {name: x.shape for name, x in feeds.items()}

@@ -86,7 +86,7 @@ def test_a_malformed_graph_gets_its_cause(text, cause):
         ("(float[N] x) => (y) { y = Neg<novel=1>(x) }", "attribute 'novel'"),
         (f"(float[{','.join('1' * 33)}] x) => (y) {{ y = Neg(x) }}", "rank 33, and the limit is 32"),
         (
-            '(float[N] x) => (y) { y = own.F(x) }'
+            "(float[N] x) => (y) { y = own.F(x) }"
             '<domain: "own", opset_import: ["own": 1]> F(p) => (q) { q = own.F(p) }',
             "call themselves",
         ),
@@ -150,7 +150,12 @@ def test_weights_are_not_copied(tmp_path):
 
 def test_external_data(tmp_path):
     path = save_external(tmp_path)
-    for content, cause in [(None, "'w.data', which holds tensor 'w', is not in"), (LFS_POINTER, "truncated.*LFS")]:
+    missing = "'w.data', which holds tensor 'w', is not in"
+    for content, cause in [
+        (None, missing),
+        (LFS_POINTER, "'w.data' is a Git LFS"),
+        (bytes(99), "'w.data' is truncated"),
+    ]:
         if content:
             (tmp_path / "w.data").write_bytes(content)
         with pytest.raises(InvalidModel, match=cause):

@@ -10,8 +10,9 @@ from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 
 from anyshape.errors import InvalidModel, Unsupported
+from anyshape.files import impostor
 from anyshape.frontends.onnx import wire
-from anyshape.frontends.onnx.tensors import TensorReader, is_lfs_pointer, map_file
+from anyshape.frontends.onnx.tensors import TensorReader, map_file
 
 Source = str | os.PathLike[str] | onnx.ModelProto | bytes
 
@@ -52,13 +53,8 @@ def read_model(source: Source) -> tuple[onnx.ModelProto, TensorReader]:
 
 def _refuse_other_formats(data: memoryview) -> None:
     head = bytes(data[:512])
-    text = head.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
-    if not head:
-        raise InvalidModel("the file is empty")
-    if is_lfs_pointer(data):
-        raise InvalidModel("this is a Git LFS pointer, not the model itself; run `git lfs pull` to fetch it")
-    if text.startswith((b"<!doctype", b"<html", b"<head", b"<body", b"<?xml", b"<!--")):
-        raise InvalidModel("this is an HTML or XML page, not a model; its download link may have led to a web page")
+    if cause := impostor(head):
+        raise InvalidModel(f"the file {cause}")
     kinds = [kind for signature, kind in _SIGNATURES.items() if head.startswith(signature)]
     if kind := next(iter(kinds), _FLATBUFFERS.get(head[4:8])):
         raise InvalidModel(f"this is {kind}, not an ONNX model")

@@ -13,6 +13,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from anyshape.dtypes import DType
 from anyshape.errors import InvalidModel, Unsupported
+from anyshape.files import impostor, open_to_read
 from anyshape.frontends.onnx.wire import LIFTED
 from anyshape.ir import Array
 
@@ -85,13 +86,12 @@ class TensorReader:
             raise InvalidModel(f"tensor '{tensor.name}' has a malformed offset or length in '{location}'")
         if location not in self._files:
             self._files[location] = map_file(self._locate(tensor.name, location))
+            if len(self._files[location]) and (cause := impostor(bytes(self._files[location][:512]))):
+                raise InvalidModel(f"the external data '{location}' {cause}")
         data = self._files[location]
         if offset + length > len(data):
-            raise InvalidModel(
-                f"the external data '{location}' is truncated: it has {len(data)} bytes, "
-                f"and tensor '{tensor.name}' ends at byte {offset + length}"
-                + (" (it is a Git LFS pointer; run `git lfs pull`)" if is_lfs_pointer(data) else "")
-            )
+            truncated = f"is truncated: it has {len(data)} bytes, and tensor '{tensor.name}' ends at {offset + length}"
+            raise InvalidModel(f"the external data '{location}' {truncated}")
         return data[offset : offset + length]
 
     def _locate(self, name: str, location: str) -> Path:
@@ -130,14 +130,9 @@ def _stored_bytes(dtype: DType, shape: tuple[int, ...]) -> int:
     return (math.prod(shape) * (8 if dtype.kind == "b" else dtype.bits) + 7) // 8
 
 
-def is_lfs_pointer(data: memoryview) -> bool:
-    return bytes(data[:64]).startswith(b"version https://git-lfs")
-
-
 def map_file(path: Path) -> memoryview:
-    try:
-        with path.open("rb") as file:
-            mappable = path.stat().st_size > 0  # Neither an empty file nor a pipe is.
-            return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if mappable else file.read())
-    except OSError as error:
-        raise InvalidModel(f"cannot read {path}: {error.strerror}") from None
+    with open_to_read(path) as file:
+        try:
+            return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+        except (OSError, ValueError):  # An empty file, a pipe, or a file system that cannot map.
+            return memoryview(file.read())
