@@ -44,7 +44,9 @@ def _fraction(word: Value, dtype: DType) -> Value:
     return b.cast(b.cast(word >> (64 - precision), I64 if dtype is F64 else I32), dtype.arithmetic) * 2.0**-precision
 
 
-def uniform(shape: Sequence[DimLike], dtype: DType, low: Operand = 0, high: Operand = 1, seed: Seed = None) -> Value:
+def uniform(
+    shape: Sequence[DimLike], dtype: DType, low: Value | float = 0, high: Value | float = 1, seed: Seed = None
+) -> Value:
     return b.cast(_fraction(bits(shape, seed), dtype) * (high - low) + low, dtype)
 
 

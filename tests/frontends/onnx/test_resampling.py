@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import anyshape
+from anyshape.frontends.onnx import load
+from tests.cases.replay import check_run, interpreted
 from tests.frontends.onnx.models import agrees, floats, ints, model, refused, several
 
 IMAGES = [floats(1, 2, 5, 7), floats(2, 3, 1, 1), floats(1, 17, 12, 19)]
@@ -45,6 +47,14 @@ def test_run_time_sizes():
     )
     calls = [(x, ints(*size)) for x in IMAGES for size in ((3, 4), (13, 9))]
     agrees(several("float[n,c,h,w] x, int64[2] s", "", nodes, 4), [*calls, refused(IMAGES[0], ints(-1, 2))], atol=1e-4)
+
+
+def test_either_scales_or_sizes_may_be_the_empty_one():
+    text = several("float[n] x, float[i] s, int64[j] z", "", ['Resize(x, "", s, z)'], 1)
+    run, x = interpreted(load(model(text))), np.float32([1, 2])
+    assert run(x, scales(2), ints())[0].tolist() == [1, 1, 2, 2]
+    assert run(x, scales(), ints(1))[0].tolist() == [1]
+    check_run(run, (x, scales(2), ints(4)), None)
 
 
 def test_opset_10_rounds_up_when_it_shrinks():

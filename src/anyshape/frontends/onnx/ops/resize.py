@@ -9,6 +9,7 @@ from anyshape import builder as b
 from anyshape import dims
 from anyshape.composites.resize import Sampling, Target, read_size, resize, scaled_extent
 from anyshape.dtypes import F32
+from anyshape.frontends.onnx.forking import decide
 from anyshape.frontends.onnx.registry import operator
 from anyshape.ir import Value
 
@@ -62,12 +63,10 @@ def resize_11(
 ) -> Value:
     axes = b.normal_axes(axes or None, x.rank)
     roi, scales, sizes = map(_given, (roi, scales, sizes))
-    if scales is not None and sizes is not None and b.prove(scales.size >= 1):
-        b.require(dims.eq(sizes.size, 0), "takes scales or sizes, and is given both")
-        sizes = None
+    if scales is not None and sizes is not None:
+        b.require(dims.eq(scales.size, 0) | dims.eq(sizes.size, 0), "takes scales or sizes, and is given both")
+        sizes = sizes if decide(sizes.size >= 1, "resizes by scales or by sizes, whichever is not empty") else None
     if sizes is not None:
-        if scales is not None:
-            b.require(dims.eq(scales.size, 0), "takes scales or sizes, and is given both")
         targets = _by_sizes(x, axes, sizes, keep_aspect_ratio_policy)
     elif scales is not None:
         targets = _by_scales(x, axes, scales)

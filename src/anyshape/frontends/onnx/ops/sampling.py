@@ -159,7 +159,7 @@ def deform_conv(
 
     shifts = per_tap(offsets, rank)
     coordinates = [b.cast(at, wide) + shifts[..., i] for i, at in enumerate(window_coordinates(places, sizes, window))]
-    leading = [b.iota(n, axis, 2 + 2 * rank) for axis, n in enumerate((batch, offset_group))]
+    leading = [b.iota(batch, 0, 2 + 2 * rank), b.iota(offset_group, 1, 2 + 2 * rank)]
     taps = grids.sample(
         b.reshape(b.cast(x, wide), (batch, offset_group, channels // offset_group, *extents)), leading, coordinates
     )

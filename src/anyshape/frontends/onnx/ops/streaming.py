@@ -8,6 +8,8 @@ from anyshape.composites.activations import silu
 from anyshape.frontends.onnx.registry import operator
 from anyshape.ir import Value
 
+_MOST_UNROLLED = 16
+
 
 @operator("CausalConvWithState", since=27)
 def causal_conv(
@@ -29,7 +31,7 @@ def causal_conv(
     joined = b.concat([b.full((batch, channels, history), 0, x.dtype) if past is None else past, x], 2)
     b.require(dims.eq(joined.shape[2] - length, history), "needs a history of ", history, " samples")
     samples, kernels = b.cast(joined, wide), b.cast(b.squeeze(weights, 1), wide)
-    if size.value is None:
+    if size.value is None or size.value > _MOST_UNROLLED:
         taps = b.take(samples, b.iota(size, 0, 2) * dilation + b.iota(length), 2, checked=False)
         y = b.reduce("add", taps * kernels[..., None], 2)
     else:
