@@ -16,6 +16,8 @@ PLAIN, STATE, HIDDEN = "plain", "state", "hidden"
 """Who supplies an input or receives an output: the caller; a session, if there is one; or never the caller."""
 
 _NAMES_SHOWN = 100
+_PYTHON_NUMBERS = (int, float, list, tuple, range)
+_WITHIN_FLOAT32 = np.float64(3e38)
 
 
 class Slot(NamedTuple):
@@ -84,7 +86,7 @@ def as_input(value: Any, slot: Slot) -> NDArray[Any]:
         dtype = slot.dtype.numpy
         if array.dtype != dtype and not _widens(array.dtype, slot.dtype):
             raise _wrong_type(slot, f"has dtype {array.dtype}", f" Convert it with .astype('{slot.dtype}').")
-        dense = array.transpose(slot.order).astype(dtype, order="C", copy=not array.flags.aligned)
+        dense = array.transpose(slot.order).astype(dtype, "C", copy=not array.flags.aligned)
     except MemoryError:
         raise OutOfMemory(f"there is no memory for a dense copy of input '{slot.name}'") from None
     # An equal dtype can be another object, and compiled code compares addresses.
@@ -104,7 +106,7 @@ def _wrong_type(slot: Slot, fault: str, advice: str = "") -> InvalidInput:
 
 
 def _array(value: Any, slot: Slot) -> NDArray[Any]:
-    if isinstance(value, int | float | list | tuple | range):
+    if isinstance(value, _PYTHON_NUMBERS):
         return _from_numbers(value, slot)
     if isinstance(value, np.ndarray | np.generic):
         return np.asarray(value)
@@ -154,6 +156,8 @@ def _from_numbers(value: Any, slot: Slot) -> NDArray[Any]:
         for extreme in (numbers.min(), numbers.max()):
             if not dtype.limits[0] <= int(extreme) <= dtype.limits[1]:
                 raise _wrong_type(slot, f"holds {extreme}, which is out of range")
+        return numbers.astype(dtype.numpy)
+    if dtype.bits >= 32 and numbers.dtype != object and np.abs(numbers).max() < _WITHIN_FLOAT32:
         return numbers.astype(dtype.numpy)
     try:
         exact = numbers.astype(np.float64)

@@ -30,7 +30,7 @@ class LaunchProfile(NamedTuple):
 
 class Caller:
     _program: Program
-    _session: int | None = None
+    _session = 0
 
     def __init__(self, artifact: Artifact, *, in_session: bool) -> None:
         roles = (PLAIN,) if in_session else (PLAIN, STATE)
@@ -43,13 +43,14 @@ class Caller:
 
     def __call__(self, /, *inputs: Any, **named: Any) -> Arrays:
         """The outputs, in order. Inputs are given by position, by name, or both."""
-        return self._run(self._in_order(inputs, named) if named else inputs, None)
+        return self._run(self._in_order(inputs, named) if named else inputs, 0)
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, NDArray[Any]]:
         """The outputs by name."""
         if type(inputs) is not dict and not isinstance(inputs, Mapping):
             raise InvalidInput(f"run takes a mapping from input names to arrays, not a {type(inputs).__name__}")
-        return dict(zip(self.output_names, self._run(self._in_order((), inputs), None), strict=True))
+        outputs = self._run(self._in_order((), inputs), 0)
+        return dict(zip(self.output_names, outputs))  # noqa: B905 (`strict=` alone would add a tenth to a small call)
 
     def profile(self, /, *inputs: Any, **named: Any) -> list[LaunchProfile]:
         """Makes one call, and gives the time and the work of each kernel that ran."""
@@ -63,12 +64,15 @@ class Caller:
         ]
 
     def _in_order(self, inputs: tuple[Any, ...], named: Mapping[str, Any]) -> tuple[Any, ...]:
-        rest = self.input_names[len(inputs) :]
-        if len(named) == len(rest) and all(map(named.__contains__, rest)):
-            return inputs + tuple(map(named.__getitem__, rest))
+        # Only a plain dict is sure to raise for a missing name.
+        if type(named) is dict and len(inputs) + len(named) == len(self.input_names):
+            try:
+                return (*inputs, *[named[name] for name in self.input_names[len(inputs) :]])
+            except KeyError:
+                pass
         return in_order(self.input_names, inputs, named, self._supplied)
 
-    def _run(self, inputs: tuple[Any, ...], profile: int | None) -> Arrays:
+    def _run(self, inputs: tuple[Any, ...], profile: int) -> Arrays:
         program = self._program
         outputs = program.call(program.handle, self._session, inputs, profile)
         if outputs is None:

@@ -18,7 +18,7 @@ from anyshape.errors import AnyshapeError, InvalidInput, OutOfMemory, ShapeError
 _PYTHON_FUNCTIONS = (
     *("PyTuple_Size", "PyTuple_GetItem", "PyTuple_New", "PyTuple_SetItem", "Py_IncRef", "Py_DecRef"),
     *("PyEval_SaveThread", "PyEval_RestoreThread", "PyErr_CheckSignals", "PyErr_Format"),
-    *("PyCapsule_New", "PyCapsule_GetPointer"),
+    *("PyCapsule_New", "PyCapsule_GetPointer", "PyLong_AsVoidPtr", "PyCFunction_NewEx"),
 )
 _NUMPY_FUNCTIONS = {"PyArray_NewFromDescr": 94, "PyArray_SetBaseObject": 282}
 """Their places in NumPy's table of functions, which its ABI fixes."""
@@ -61,7 +61,6 @@ class Runtime:
 
     def __init__(self, code: bytes) -> None:
         self._library = open_library(code)
-        self.call = self._function("as_python_call", py_object, c_void_p, c_void_p, py_object, c_void_p)
         self.default_threads = self._function("as_default_threads", c_int)
         self.trim = self._function("as_memory_trim", c_int64)
         self.session_create = self._function("as_session_create", c_void_p, c_void_p)
@@ -70,15 +69,15 @@ class Runtime:
         self.session_write = self._function("as_session_write", c_int, c_void_p, c_int, c_void_p, c_void_p)
         self.session_read = self._function("as_session_read", c_void_p, c_void_p, c_void_p, c_int, c_void_p)
         self._cpu_has = self._function("as_cpu_has", c_int, c_char_p)
-        self._bind_python()
+        self.call = self._bind_python()
 
     def _function(self, name: str, result: Any, *arguments: Any) -> Any:
         function = self._library[name]
         function.restype, function.argtypes = result, arguments
         return function
 
-    def _bind_python(self) -> None:
-        """Fills in the `python_api` of `python.c`."""
+    def _bind_python(self) -> Any:
+        """Fills in the `python_api` of `python.c`, and gives its function that calls a model."""
         open_capsule = ctypes.PYFUNCTYPE(ctypes.POINTER(c_void_p), py_object, c_char_p)
         numpy_table = open_capsule(("PyCapsule_GetPointer", ctypes.pythonapi))(
             np._core._multiarray_umath._ARRAY_API,  # type: ignore[attr-defined]
@@ -90,7 +89,7 @@ class Runtime:
             *(ctypes.cast(ctypes.pythonapi[name], c_void_p).value for name in _PYTHON_FUNCTIONS),
             *(numpy_table[index] for index in _NUMPY_FUNCTIONS.values()),
         ]
-        self._function("as_python_bind", None, c_void_p)((c_void_p * len(words))(*words))
+        return self._function("as_python_bind", py_object, c_void_p)((c_void_p * len(words))(*words))
 
     def cpu_has(self, feature: str) -> bool:
         return bool(self._cpu_has(feature.encode()))

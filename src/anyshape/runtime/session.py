@@ -45,9 +45,9 @@ class Session(Caller):
         with self._lock:
             self._program.runtime.session_reset(self._session, -1)
 
-    def _run(self, inputs: tuple[Any, ...], profile: int | None) -> Arrays:
+    def _run(self, inputs: tuple[Any, ...], profile: int) -> Arrays:
         with self._lock:
-            return super()._run(inputs, profile)
+            return Caller._run(self, inputs, profile)
 
     def __reduce__(self) -> Any:
         raise TypeError("a session cannot be pickled or copied; take its model and dict(session.state) instead")

@@ -1,7 +1,7 @@
 /* A call from Python: from a tuple of arrays to a tuple of arrays, with no copy and without the GIL.
  *
  * It is built with no Python header, so that one artifact serves every version. `runtime/native.py` hands over the few
- * functions that it needs, and the only layout that it relies on is that of a NumPy array, which NumPy's ABI fixes. */
+ * functions that it needs, and the layouts that it relies on are fixed by NumPy's ABI and CPython's. */
 #include <stdlib.h>
 
 #include "model.h"
@@ -18,6 +18,16 @@ typedef struct {
 } array_fields;
 
 enum { ALIGNED = 0x100, WRITEABLE = 0x400 };
+
+/* PyMethodDef, of the stable ABI. */
+typedef struct {
+    const char *name;
+    object *(*function)(object *, object *const *, i64);
+    int flags;
+    const char *doc;
+} method_definition;
+
+enum { FAST_CALL = 0x80 };
 
 /* In the order of `native._bind_python`. */
 typedef struct {
@@ -36,6 +46,8 @@ typedef struct {
     object *(*format_error)(object *, const char *, ...);
     object *(*capsule_new)(void *, const char *, void (*)(object *));
     void *(*capsule_pointer)(object *, const char *);
+    void *(*int_address)(object *);
+    object *(*function_new)(method_definition *, object *, object *);
     object *(*array_new)(object *, object *, int, const i64 *, const i64 *, void *, int, object *);
     int (*array_set_base)(object *, object *);
 } python_api;
@@ -52,8 +64,6 @@ typedef struct {
 } python_call;
 
 static python_api py;
-
-void as_python_bind(const python_api *api) { py = *api; }
 
 /* Whether the array can be read where it lies. Anything else is for Python to convert or to refuse. */
 static int borrow(object *given, const as_port *port, object *dtype, as_tensor *tensor) {
@@ -137,7 +147,7 @@ static int interrupted(as_call *call) {
 }
 
 /* The outputs; or None, with nothing run, if the arguments are not exactly what the model reads. */
-object *as_python_call(const handle *h, as_session *session, object *arguments, as_profile *profile) {
+static object *call_model(const handle *h, as_session *session, object *arguments, as_profile *profile) {
     as_frame *frame = as_frame_create(h->model.program);
     if (!frame) return py.format_error(py.errors[AS_OUT_OF_MEMORY], "there is no memory for a call");
     object *results = NULL;
@@ -158,4 +168,17 @@ object *as_python_call(const handle *h, as_session *session, object *arguments, 
     }
     free(frame);
     return results;
+}
+
+/* call(handle, session, arguments, profile), with each pointer as an int. ctypes would double the cost of a call. */
+static object *call_from_python(object *self, object *const *given, i64 count) {
+    (void)self, (void)count;
+    return call_model(py.int_address(given[0]), py.int_address(given[1]), given[2], py.int_address(given[3]));
+}
+
+/* Gives the built-in function that calls a model. */
+object *as_python_bind(const python_api *api) {
+    static method_definition definition = {"call", call_from_python, FAST_CALL, NULL};
+    py = *api;
+    return py.function_new(&definition, NULL, NULL);
 }
