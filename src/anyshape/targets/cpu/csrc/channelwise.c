@@ -1,12 +1,15 @@
 /* Vectors run across channels. A run of RUN neighbouring pixels stays in registers while the taps pass. */
 #include "channelwise.h"
 
+#include "subnormals.h"
 #include "tile.h"
 
 #define RUN 8
 #define TILE_ELEMENTS 4096
 #define MOST_COLUMNS (TILE_ELEMENTS / (2 * RUN))
 #define TASK_PRODUCTS 12000
+#define WINDOW_ELEMENTS 8192    /* of the input that lies under a segment of a line */
+#define CACHED_ELEMENTS 200000  /* a larger tensor has probably left the second-level cache */
 
 typedef enum operation { CONVOLVE, SUM, MAXIMUM } operation;
 
@@ -14,6 +17,7 @@ typedef enum operation { CONVOLVE, SUM, MAXIMUM } operation;
 typedef struct line {
     const f32 *data, *weights; /* at the first live tap of the depth and the height */
     i64 depth, height;
+    i64 fresh; /* how many lines after these to fetch, for the next line of pixels */
 } line;
 
 typedef struct job job;
@@ -26,7 +30,7 @@ struct job {
     as_epilogue epilogue;
     run_function *inner, *border;
     as_span inside;
-    i64 pixels, task_pixels, columns;
+    i64 lines, task_lines, task_width, segments, columns, fresh;
 };
 
 AS_INLINE vf32 identity(operation op) { return as_splat_f32(op == MAXIMUM ? -__builtin_inff() : 0); }
@@ -79,6 +83,12 @@ AS_INLINE void run_vector(operation op, int size, int step, int checked, const a
                  : add_any(op, checked, &a, data, start, weights, channels, lanes, sums);
         }
     }
+    AS_ROLLED for (i64 y = 0; y < l->fresh; y++) {
+        const f32 *ahead = l->data + ((l->height - 1) * w->y.dilation + 1 + y) * w->y.stride + start * a.stride + channel;
+        AS_ROLLED for (i64 k = 0; k < a.step; k++) {
+            AS_UNROLLED for (int i = 0; i < RUN; i++, ahead += a.stride) __builtin_prefetch(ahead, 0, 2);
+        }
+    }
     AS_UNROLLED for (int i = 0; i < RUN; i++) as_store_f32(tile + i * stride, sums[i], AS_LANES);
 }
 
@@ -115,27 +125,30 @@ static line line_at(const job *j, as_pixel p) {
     i64 z = as_coordinate(&w->z, p.z) + zs.first * w->z.dilation, y = as_coordinate(&w->y, p.y) + ys.first * w->y.dilation;
     const f32 *data = (const f32 *)w->data + p.image * w->batch_stride + z * w->z.stride + y * w->y.stride;
     const f32 *weights = j->weights ? j->weights + (zs.first * w->y.size + ys.first) * w->x.size * w->channels : data;
-    return (line){data, weights, zs.end - zs.first, ys.end - ys.first};
+    return (line){data, weights, zs.end - zs.first, ys.end - ys.first, j->fresh};
 }
 
+/* A task is some lines of pixels, or the same segment of each. */
 static void run_task(const void *context, i64 task, int worker) {
     (void)worker;
     const job *j = context;
     const as_windows *w = j->w;
     f32 tile[TILE_ELEMENTS + AS_LANES] __attribute__((aligned(AS_ALIGNMENT)));
-    i64 first = task * j->task_pixels, end = as_min(first + j->task_pixels, j->pixels);
+    i64 top = task / j->segments * j->task_lines, bottom = as_min(top + j->task_lines, j->lines), width = w->x.positions;
+    i64 left = task % j->segments * j->task_width, right = as_min(left + j->task_width, width);
     for (i64 channel = 0; channel < w->channels; channel += j->columns) {
         i64 count = as_min(j->columns, w->channels - channel), stride = as_round_up(count, AS_LANES);
-        i64 held = 0, room = TILE_ELEMENTS / stride - RUN, row = first;
-        for (as_pixel p = as_pixel_at(w, first); row < end; as_next_line(w, &p)) {
+        i64 held = 0, room = TILE_ELEMENTS / stride - RUN;
+        as_pixel p = as_pixel_at(w, top * width);
+        for (i64 number = top; number < bottom; number++, as_next_line(w, &p)) {
             line l = line_at(j, p);
-            for (i64 stop = as_min(w->x.positions, p.x + end - row); p.x < stop;) {
-                int is_inner = p.x >= j->inside.first && p.x + RUN <= j->inside.end;
-                (is_inner ? j->inner : j->border)(j, &l, p.x, channel, count, tile + held * stride, stride);
-                i64 made = as_min(RUN, stop - p.x);
-                p.x += made, row += made, held += made;
-                if (held > room || row == end) {
-                    as_finish(j->epilogue, row - held, held, channel, count, tile, stride);
+            for (i64 x = left; x < right;) {
+                int is_inner = x >= j->inside.first && x + RUN <= j->inside.end;
+                (is_inner ? j->inner : j->border)(j, &l, x, channel, count, tile + held * stride, stride);
+                i64 made = as_min(RUN, right - x);
+                x += made, held += made;
+                if (held > room || (x == right && (j->segments > 1 || number + 1 == bottom))) {
+                    as_finish(j->epilogue, number * width + x - held, held, channel, count, tile, stride);
                     held = 0;
                 }
             }
@@ -143,14 +156,21 @@ static void run_task(const void *context, i64 task, int worker) {
     }
 }
 
+/* Long lines are cut, so that those under the window are still in the cache for the next line of pixels. */
 static int launch(as_context *context, job j) {
     const as_windows *w = j.w;
     j.inside = as_interior(&w->x);
-    j.pixels = as_pixels(w);
+    j.lines = as_lines(w);
     j.columns = as_even_part(w->channels, MOST_COLUMNS, AS_LANES);
-    i64 wanted = as_ceildiv(TASK_PRODUCTS, (as_taps(w) + 4) * as_ceildiv(w->channels, AS_LANES));
-    j.task_pixels = as_round_up(wanted, w->x.positions <= 4 * wanted ? w->x.positions : RUN);
-    as_parallel(context, run_task, &j, as_ceildiv(j.pixels, j.task_pixels));
+    i64 pixels = as_ceildiv(TASK_PRODUCTS, (as_taps(w) + 4) * as_ceildiv(w->channels, AS_LANES));
+    i64 held = WINDOW_ELEMENTS / (w->y.size * w->x.step * j.columns);
+    j.task_width = as_even_part(w->x.positions, as_max(w->y.size > 1 ? held : pixels, 2 * RUN), RUN);
+    j.segments = as_ceildiv(w->x.positions, j.task_width);
+    j.task_lines = as_ceildiv(pixels, j.task_width);
+    if (j.segments > 1) j.task_lines = as_max(j.task_lines, as_min(4 * (w->y.size - 1), j.lines / context->threads));
+    j.fresh = w->y.size > 1 && as_pixels(w) * w->channels > CACHED_ELEMENTS ? as_min(w->y.step, w->y.size) : 0;
+    i64 tasks = as_ceildiv(j.lines, j.task_lines) * j.segments;
+    (j.weights ? as_parallel_flushing : as_parallel)(context, run_task, &j, tasks);
     return AS_OK;
 }
 

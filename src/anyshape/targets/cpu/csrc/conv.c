@@ -2,6 +2,10 @@
  * Only a band on the border is copied, into patches that have the zeros written out. */
 #include "conv_product.h"
 
+#define BLOCK_ROWS 96
+#define STRIP_COLUMNS 256
+#define CHUNK_SUMS 1536 /* about this many are finished at a time, while they are in the first-level cache */
+
 /* A task is a block of pixels times a strip of panels. Panels are numbered across groups. */
 typedef struct job {
     as_windows w;
@@ -11,7 +15,8 @@ typedef struct job {
     i64 pixels, block_rows, chunk_rows;
     i64 group_panels, panels, strip_panels, strips, stride;
     i64 group_channels, columns, padded_columns; /* the columns of a group's packed matrix */
-    i64 skipped_steps, steps, packed_steps;
+    i64 skipped_steps, steps, packed_steps, part_steps;
+    i64 weight_share, input_share; /* the elements to fetch during one chunk times one panel */
     const i64 *offsets, *patch_offsets;
     char *memory;
     i64 worker_bytes, sums_at, patches_at;
@@ -96,23 +101,34 @@ static void prepare_bands(const job *j, i64 first, i64 rows, as_band *band, f32 
     }
 }
 
-/* Some rows times the panels of a strip. A padded panel spills into the columns of the next, which comes later. */
-static void run_chunk(const job *j, const as_band *bands, i64 row, i64 rows, i64 strip, f32 *sums, int fetches) {
+/* Some rows times the panels of a strip. A padded panel spills into the columns of the next, which comes later.
+ *
+ * Meanwhile it fetches whatever would be cold next: this chunk's share of the following strip or part of a panel, or,
+ * if all the weights stay in the cache, the input of the following chunk. */
+static void run_chunk(const job *j, const as_band *bands, i64 row, i64 rows, i64 strip, i64 chunk, int is_last,
+                      f32 *sums) {
     i64 fold = j->f->fold, first = strip * j->strip_panels, count = as_min(j->strip_panels, j->panels - first);
     i64 group = first < j->group_panels ? 0 : first / j->group_panels;
     i64 column = (first - group * j->group_panels) * AS_PANEL, start = group * j->columns + column, end = start;
     as_conv_block p = {.bands = bands, .rows = rows, .fold = fold, .stride = j->stride};
-    while (count--) {
+    p.has_bursts = j->w.channel_stride == 1 && j->group_channels % (fold * AS_CONV_BURST) == 0;
+    const as_band *next = bands + j->chunk_rows / AS_TILE_ROWS;
+    int fetches_weights = j->part_steps < j->steps || strip + 1 < j->strips;
+    if (!fetches_weights && !is_last && next->offsets == j->offsets) {
+        p.ahead = next->rows[0] + j->offsets[j->steps - 1], p.ahead_count = j->input_share;
+    }
+    for (; count--; p.ahead += p.ahead_count) {
         p.width = as_panel_width(column, j->columns);
         p.weights = j->f->panels + (group * j->padded_columns + column) * j->packed_steps + j->skipped_steps * p.width;
         p.shift = group * j->group_channels;
         p.sums = sums + (end - start);
-        i64 part = rows > AS_TILE_ROWS ? as_even_part(j->steps, as_conv_block_steps(p.width), 1) : j->steps;
-        for (p.first = 0; p.first < j->steps; p.first += part, p.weights = p.ahead) {
-            p.steps = as_min(part, j->steps - p.first);
+        for (p.first = 0; p.first < j->steps; p.first += p.steps, p.weights += p.steps * p.width) {
+            p.steps = as_min(j->part_steps, j->steps - p.first);
             p.resumes = p.first > 0;
-            p.ahead = p.weights + p.steps * p.width;
-            p.ahead_count = fetches && rows > AS_TILE_ROWS ? part * p.width : 0;
+            if (fetches_weights) {
+                p.ahead_count = j->weight_share;
+                p.ahead = p.weights + p.steps * j->stride + chunk * j->weight_share;
+            }
             as_conv_multiply(&p);
         }
         end += as_min(AS_PANEL, j->columns - column);
@@ -131,9 +147,9 @@ static void run_task(const void *context, i64 task, int worker) {
     i64 first = block * j->block_rows, rows = as_min(j->block_rows, j->pixels - first);
     if (own->block != block) prepare_bands(j, first, rows, own->bands, (f32 *)(memory + j->patches_at));
     own->block = block;
-    for (i64 r = 0; r < rows; r += j->chunk_rows) {
-        run_chunk(j, own->bands + r / AS_TILE_ROWS, first + r, as_min(j->chunk_rows, rows - r), strip,
-                  (f32 *)(memory + j->sums_at), r == 0);
+    for (i64 r = 0, chunk = 0; r < rows; r += j->chunk_rows, chunk++) {
+        run_chunk(j, own->bands + r / AS_TILE_ROWS, first + r, as_min(j->chunk_rows, rows - r), strip, chunk,
+                  r + j->chunk_rows >= rows, (f32 *)(memory + j->sums_at));
     }
 }
 
@@ -164,12 +180,11 @@ static void list_offsets(const job *j, i64 *offsets, i64 *patch_offsets) {
 /* Cuts the work into tasks. No cut changes the order of any sum. */
 static void divide(job *j, int threads) {
     i64 width = as_min(j->padded_columns, AS_PANEL), row_cycles = j->steps * j->panels * (width / AS_LANES) / 2 + 8;
-    /* Short sums go a few rows at a time across many columns, so that the result is stored in long runs. */
-    int is_shallow = j->steps <= as_tune[8] + as_conv_block_steps(width);
-    i64 rows = as_max(as_tune[1], AS_CONV_TASK_CYCLES / row_cycles);
+    j->part_steps = as_even_part(j->steps, as_conv_block_steps(width), AS_CONV_BURST);
+    i64 rows = as_max(BLOCK_ROWS, AS_CONV_TASK_CYCLES / row_cycles);
     i64 blocks = as_ceildiv(j->pixels, rows + rows / 8);
     if (blocks > 1) blocks = as_round_up(blocks, threads);
-    j->strip_panels = as_even_part(j->panels, (is_shallow ? as_tune[3] : 64) / width, 1);
+    j->strip_panels = as_even_part(j->panels, as_max(1, as_min(STRIP_COLUMNS / width, as_conv_block_steps(width) / j->steps)), 1);
     if (blocks < threads && j->pixels * row_cycles >= 2 * AS_CONV_TASK_CYCLES) {
         if (j->panels >= 4 * threads || (j->panels > 1 && j->pixels < 4 * AS_TILE_ROWS * threads)) {
             j->strip_panels = as_min(j->strip_panels, as_ceildiv(j->panels, threads));
@@ -180,8 +195,10 @@ static void divide(job *j, int threads) {
     j->strips = as_ceildiv(j->panels, j->strip_panels);
     j->stride = j->strip_panels * width;
     j->block_rows = as_round_up(as_ceildiv(j->pixels, blocks), AS_TILE_ROWS);
-    i64 chunk = as_max(as_tune[2], as_tune[2] * 128 / j->stride);
-    j->chunk_rows = is_shallow ? as_even_part(j->block_rows, chunk, AS_TILE_ROWS) : j->block_rows;
+    i64 chunk = as_max(2 * AS_TILE_ROWS, CHUNK_SUMS / j->stride);
+    j->chunk_rows = as_even_part(j->block_rows, j->part_steps < j->steps ? j->block_rows : chunk, AS_TILE_ROWS);
+    j->weight_share = j->part_steps * width / as_ceildiv(j->block_rows, j->chunk_rows);
+    j->input_share = as_min(j->w.x.step * j->w.x.stride, 2 * j->w.channels) * j->chunk_rows / j->strip_panels;
 }
 
 static int has_border(const job *j) {
@@ -218,6 +235,6 @@ int as_conv(as_context *context, const as_windows *windows, const as_filters *f,
     for (int worker = 0; worker < context->threads; worker++) ((prepared *)(j.memory + worker * j.worker_bytes))->block = -1;
 
     i64 tasks = as_ceildiv(j.pixels, j.block_rows) * j.strips;
-    as_parallel(context, run_task, &j, tasks);
+    as_parallel_flushing(context, run_task, &j, tasks);
     return AS_OK;
 }

@@ -1,5 +1,4 @@
 #include "conv_product.h"
-i64 as_tune[16] = {6144, 96, 24, 256, 0, 24, 60, 32};
 
 typedef f32 quad __attribute__((vector_size(16)));
 typedef u64 pairs __attribute__((vector_size(sizeof(vf32))));
@@ -32,12 +31,16 @@ AS_INLINE vf32 repeated(const f32 *p, int fold) {
     return __builtin_shufflevector(four, four, QUADS);
 }
 
-/* Bands `band` to `end`. Each step fetches one line ahead, and moves on by `pace` bytes. */
-AS_INLINE void multiply(const as_conv_block *p, i64 band, i64 end, i64 pace, int rows, int vectors, int fold) {
+/* Bands `band` to `end`, `burst` steps for each offset that is read. Each step moves the fetching on by `pace` bytes. */
+AS_INLINE void multiply(const as_conv_block *p, i64 band, i64 end, i64 pace, int rows, int vectors, int fold,
+                        int burst) {
     const char *ahead = (const char *)p->ahead + band * p->steps * pace;
-    for (; band < end; band++) {
+    for (pace *= burst; band < end; band++) {
         const f32 *a[AS_TILE_ROWS], *weights = p->weights;
-        AS_UNROLLED for (int r = 0; r < rows; r++) a[r] = p->bands[band].rows[r] + p->shift;
+        AS_UNROLLED for (int r = 0; r < rows; r++) {
+            a[r] = p->bands[band].rows[r] + p->shift;
+            AS_OPAQUE(a[r]);
+        }
         f32 *sums = p->sums + band * AS_TILE_ROWS * p->stride;
         as_tile t;
         if (p->resumes) {
@@ -47,45 +50,62 @@ AS_INLINE void multiply(const as_conv_block *p, i64 band, i64 end, i64 pace, int
         }
         const i64 *offset = p->bands[band].offsets + p->first, *last = offset + p->steps;
         AS_ROLLED do {
-            vf32 b[AS_TILE_VECTORS];
-            AS_UNROLLED for (int v = 0; v < vectors; v++) b[v] = as_load_f32(weights + v * AS_LANES, AS_LANES);
-            __builtin_prefetch(ahead, 0, 2);
             i64 at = *offset;
-            AS_UNROLLED for (int r = 0; r < rows; r++) {
-                vf32 x = repeated(a[r] + at, fold);
-                AS_UNROLLED for (int v = 0; v < vectors; v++) t.sums[r * vectors + v] += x * b[v];
+            AS_UNROLLED for (int k = 0; k < burst; k++, weights += vectors * AS_LANES) {
+                vf32 b[AS_TILE_VECTORS];
+                AS_UNROLLED for (int v = 0; v < vectors; v++) b[v] = as_load_f32(weights + v * AS_LANES, AS_LANES);
+                __builtin_prefetch(ahead + k * AS_ALIGNMENT, 0, 2);
+                AS_UNROLLED for (int r = 0; r < rows; r++) {
+                    vf32 x = repeated(a[r] + at + k * fold, fold);
+                    AS_UNROLLED for (int v = 0; v < vectors; v++) t.sums[r * vectors + v] += x * b[v];
+                }
+                AS_KEEP_ORDER;
             }
-            weights += vectors * AS_LANES, ahead += pace;
-        } while (++offset != last);
+            ahead += pace, offset += burst;
+        } while (offset != last);
         as_tile_store(&t, rows, vectors, sums, p->stride);
     }
 }
 
+static void multiply_bursts(const as_conv_block *p, i64 end, i64 pace) {
+#define BURSTS(ROWS, VECTORS)                                               \
+    p->fold == 1 ? multiply(p, 0, end, pace, ROWS, VECTORS, 1, AS_CONV_BURST) \
+                 : multiply(p, 0, end, pace, ROWS, VECTORS, 2, AS_CONV_BURST)
+    AS_WITH_TILE_SHAPE(AS_TILE_ROWS, p->width / AS_LANES, BURSTS)
+}
+
 static void multiply_plain(const as_conv_block *p, i64 band, i64 end, i64 pace, i64 rows) {
-#define PLAIN(ROWS, VECTORS) multiply(p, band, end, pace, ROWS, VECTORS, 1)
+#define TAIL(ROWS, VECTORS) multiply(p, band, end, pace, ROWS, VECTORS, 1, AS_CONV_BURST)
+#define PLAIN(ROWS, VECTORS) multiply(p, band, end, pace, ROWS, VECTORS, 1, 1)
+    if (p->has_bursts && p->width == AS_PANEL) {
+        AS_WITH_TILE_ROWS(as_min(rows, AS_TILE_ROWS - 1), AS_TILE_VECTORS, TAIL)
+        return;
+    }
     AS_WITH_TILE_SHAPE(rows, p->width / AS_LANES, PLAIN)
 }
 
 static void multiply_folded(const as_conv_block *p, i64 end, i64 pace) {
-#define FOLDED(ROWS, VECTORS)                                     \
-    p->fold == 2   ? multiply(p, 0, end, pace, ROWS, VECTORS, 2)  \
-    : p->fold == 4 ? multiply(p, 0, end, pace, ROWS, VECTORS, 4)  \
-                   : multiply(p, 0, end, pace, ROWS, VECTORS, AS_LANES)
+#define FOLDED(ROWS, VECTORS)                                       \
+    p->fold == 2   ? multiply(p, 0, end, pace, ROWS, VECTORS, 2, 1) \
+    : p->fold == 4 ? multiply(p, 0, end, pace, ROWS, VECTORS, 4, 1) \
+                   : multiply(p, 0, end, pace, ROWS, VECTORS, AS_LANES, 1)
     AS_WITH_TILE_SHAPE(AS_TILE_ROWS, p->width / AS_LANES, FOLDED)
 }
 
 void as_conv_multiply(const as_conv_block *p) {
-    i64 whole = p->rows / AS_TILE_ROWS, rest = p->rows % AS_TILE_ROWS, bands = whole + (rest > 0), pace = 0;
+    i64 bands = as_ceildiv(p->rows, AS_TILE_ROWS), whole = p->fold > 1 ? bands : p->rows / AS_TILE_ROWS, pace = 0;
     if (p->ahead_count) {
         u32 steps = (u32)(bands * p->steps);
         pace = as_min(((u32)p->ahead_count * (u32)sizeof(f32) + steps - 1) / steps, AS_ALIGNMENT);
     }
-    if (p->fold > 1) {
-        multiply_folded(p, bands, pace);
-        return;
+    if (p->has_bursts && p->fold <= 2) {
+        multiply_bursts(p, whole, pace);
+    } else if (p->fold > 1) {
+        multiply_folded(p, whole, pace);
+    } else {
+        multiply_plain(p, 0, whole, pace, AS_TILE_ROWS);
     }
-    if (whole) multiply_plain(p, 0, whole, pace, AS_TILE_ROWS);
-    if (rest) multiply_plain(p, whole, bands, pace, rest);
+    if (whole < bands) multiply_plain(p, whole, bands, pace, p->rows - whole * AS_TILE_ROWS);
 }
 
 void as_conv_unfold(f32 *sums, i64 count, i64 fold) {

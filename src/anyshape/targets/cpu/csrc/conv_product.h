@@ -3,12 +3,13 @@
 #define AS_CONV_PRODUCT_H
 
 #include "conv.h"
+#include "subnormals.h"
 #include "tile.h"
 
 /* Work below this many cycles is not worth waking another thread for. */
 #define AS_CONV_TASK_CYCLES 8000
+#define AS_CONV_BURST 4
 #define AS_CONV_LINE (AS_ALIGNMENT / (i64)sizeof(f32))
-extern i64 as_tune[16];
 
 /* The rows of one register tile: step k of row r reads at rows[r] + offsets[k]. Spare rows repeat a real one. */
 typedef struct as_band {
@@ -25,6 +26,7 @@ typedef struct as_conv_block {
     i64 width, fold;
     f32 *sums;
     i64 stride;
+    int has_bursts;   /* the steps come in runs of AS_CONV_BURST whose elements are adjacent */
     int resumes;      /* adds to the sums, instead of replacing them */
     const f32 *ahead; /* memory to fetch meanwhile, for a later block */
     i64 ahead_count;
@@ -35,8 +37,9 @@ void as_conv_multiply(const as_conv_block *);
 /* Adds each run of `fold` partial sums among `count`, and closes the gaps. It may touch one vector past the end. */
 void as_conv_unfold(f32 *sums, i64 count, i64 fold);
 
-/* The steps of a panel that stay in the first-level cache while the bands pass. */
-AS_INLINE i64 as_conv_block_steps(i64 width) { return as_tune[0] / width; }
+/* The steps of a panel that all bands take before any goes on. They stream from the second-level cache, which is
+ * quicker than resuming sums often enough to keep them in the first. */
+AS_INLINE i64 as_conv_block_steps(i64 width) { return 16384 / width; }
 
 /* An estimate of the cycles that direct convolution takes on one core. */
 AS_INLINE f64 as_conv_cycles(const as_windows *w, const as_filters *f) {

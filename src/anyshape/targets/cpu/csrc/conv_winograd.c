@@ -11,6 +11,11 @@
 #define MOST_TAPS 9
 #define MOST_DILATION 32
 #define STRIP 64
+/* These keep a task's inputs, filters and sums in the second-level cache. */
+#define SHARED_TILES 12
+#define OWN_TILES 36
+#define CHUNK_FILTERS (MOST_CELLS * 32 * AS_PANEL)
+#define MOST_SHARED_FILTERS (1 << 20)
 
 typedef void spread_function(const f32 *const *from, i64 count, f32 *to, i64 cell_stride);
 typedef void collect_function(const f32 *from, i64 cell_stride, i64 count, f32 *to, i64 line_stride, i64 pixel_stride);
@@ -33,7 +38,11 @@ AS_INLINE void spread_vector(int ny, int ry, int nx, int rx, int is_filter, cons
     to += at;
     AS_UNROLLED for (int y = 0; y < ny; y++) {
         is_filter ? as_winograd_filter(nx, rx, half + y, ny, line) : as_winograd_input(nx, half + y, ny, line);
-        AS_UNROLLED for (int x = 0; x < nx; x++, to += cell_stride) as_store_f32(to, line[x], AS_LANES);
+        AS_UNROLLED for (int x = 0; x < nx; x++, to += cell_stride) {
+            /* Stores that miss the cache wait in line, and there are too many streams for the hardware to foresee. */
+            __builtin_prefetch(to + AS_CONV_LINE);
+            as_store_f32(to, line[x], AS_LANES);
+        }
     }
 }
 
@@ -235,7 +244,7 @@ static void transform_shared_chunk(const void *context, i64 task, int worker) {
 static void multiply_shared(const job *j, as_conv_block p, i64 column, i64 end) {
     for (f32 *sums = p.sums; column < end; column += AS_PANEL, sums += AS_PANEL) {
         p.width = as_panel_width(column, j->columns);
-        i64 part = as_even_part(j->steps, as_conv_block_steps(p.width), 1);
+        i64 part = as_even_part(j->steps, as_conv_block_steps(p.width), AS_CONV_BURST);
         for (i64 cell = 0; cell < j->cells; cell++) {
             p.shift = cell * j->input_cell, p.sums = sums + cell * j->sum_cell;
             p.weights = shared_panel(j, column) + cell * shared_cell(j, p.width);
@@ -252,20 +261,22 @@ static void multiply_shared(const job *j, as_conv_block p, i64 column, i64 end) 
 static void multiply_own(const job *j, as_conv_block p, i64 column, i64 end, f32 *filters) {
     const f32 *from[MOST_TAPS];
     f32 *sums = p.sums;
-    i64 taps = j->y.r * j->x.r, shares = j->cells / taps;
+    i64 taps = j->y.r * j->x.r;
     chunk c = {column, 0, 0};
     for (locate_taps(j, c, from); c.column < end; c = next_chunk(j, c)) {
         p.width = as_panel_width(c.column, j->columns), p.steps = steps_in(j, c);
         p.first = c.piece * j->piece_steps + c.step, p.resumes = p.first > 0;
         j->scheme->filter(from, p.steps * p.width, filters, j->filter_cell);
         if (next_chunk(j, c).column < j->columns) locate_taps(j, next_chunk(j, c), from);
-        i64 share = j->chunk_steps * p.width / shares;
+        i64 shares = as_ceildiv(j->cells, taps), size = j->chunk_steps * p.width;
+        i64 share = size / shares, larger_share = size / as_max(shares - 1, 1);
         for (i64 cell = 0, tap = 0, part = 0; cell < j->cells; cell++) {
             p.shift = cell * j->input_cell, p.sums = sums + cell * j->sum_cell + (c.column - column);
             p.weights = filters + cell * j->filter_cell;
-            p.ahead = tap < taps ? from[tap] + part * share : p.weights + j->filter_cell, p.ahead_count = share;
+            p.ahead_count = tap + (shares - 1) * taps < j->cells ? share : larger_share;
+            p.ahead = from[tap] + part * p.ahead_count;
             as_conv_multiply(&p);
-            if (++part == shares) part = 0, tap++;
+            if (++tap == taps) tap = 0, part++;
         }
     }
 }
@@ -306,6 +317,7 @@ static void run_task(const void *context, i64 task, int worker) {
     own->block = block;
     f32 *sums = (f32 *)(memory + j->sums_at);
     as_conv_block p = {.bands = own->bands, .rows = end - first, .fold = fold, .sums = sums, .stride = strip_width(j)};
+    p.has_bursts = j->piece_steps % AS_CONV_BURST == 0;
     if (j->filters) {
         multiply_shared(j, p, column, last);
     } else {
@@ -328,13 +340,13 @@ static job plan(const as_windows *w, const as_filters *f, const scheme *s) {
 
 /* Whether the transformed filters are few enough to be kept for all blocks, and used often enough to be worth it. */
 AS_INLINE int shares_filters(const job *j) {
-    return j->tiles > as_tune[6] && j->cells * j->steps * j->columns <= (1 << 20) + as_tune[9];
+    return j->tiles > 3 * OWN_TILES && j->cells * j->steps * j->columns <= MOST_SHARED_FILTERS;
 }
 
 /* On one core, for comparison with as_conv_cycles. The thread count plays no part, as the choice affects rounding. */
 static f64 cycles(const job *j) {
     f64 vectors = (f64)(j->steps * as_ceildiv(j->columns, AS_LANES)), tiles = (f64)j->tiles;
-    f64 transforms = shares_filters(j) ? 2 : (f64)as_ceildiv(j->tiles, as_tune[6]);
+    f64 transforms = shares_filters(j) ? 2 : (f64)as_ceildiv(j->tiles, OWN_TILES);
     f64 inputs = (f64)(j->pieces * (as_ceildiv(j->w->channels, AS_LANES) + 1));
     f64 outputs = (f64)as_ceildiv(j->columns, AS_LANES);
     return (f64)j->cells * (vectors * (0.5 * tiles + 4 * transforms) + tiles * (4 * inputs + 3 * outputs)) + 4000;
@@ -344,15 +356,15 @@ static f64 cycles(const job *j) {
 AS_INLINE i64 staggered(i64 count) { return (as_ceildiv(count, AS_CONV_LINE) | 1) * AS_CONV_LINE; }
 
 static void divide(job *j, int threads) {
-    i64 most = shares_filters(j) ? (j->y.n > 1 ? 1 : 2) * as_tune[5] : as_tune[6];
+    i64 most = shares_filters(j) ? (j->y.n > 1 ? SHARED_TILES : 2 * SHARED_TILES) : OWN_TILES;
     j->strips = as_ceildiv(j->columns, STRIP);
     i64 blocks = as_ceildiv(j->tiles, most);
     while (blocks * j->strips % threads && blocks * j->strips < 4 * threads && j->tiles >= 12 * (blocks + 1)) blocks++;
     i64 unit = j->x.gap;
     while (unit % AS_TILE_ROWS && unit + j->x.gap <= most) unit += j->x.gap;
     j->block_tiles = as_round_up(as_ceildiv(j->tiles, blocks), unit % AS_TILE_ROWS || !shares_filters(j) ? j->x.gap : unit);
-    i64 chunk = j->y.n > 1 ? as_tune[7] * 64 / AS_PANEL : as_conv_block_steps(AS_PANEL);
-    j->chunk_steps = as_even_part(j->piece_steps, chunk, 1);
+    i64 chunk = CHUNK_FILTERS / AS_PANEL / as_max(j->cells, 12);
+    j->chunk_steps = as_even_part(j->piece_steps, chunk, AS_CONV_BURST);
 }
 
 static int convolve(as_context *context, job *j) {
@@ -382,9 +394,9 @@ static int convolve(as_context *context, job *j) {
     for (i64 at = 0; at < workers; at += j->worker_bytes) ((prepared *)(j->memory + at))->block = -1;
     j->filters = shares ? common : 0, j->zeros = common + filters, j->offsets = offsets;
     if (shares) {
-        as_parallel(context, transform_shared_chunk, j, panels * j->pieces * as_ceildiv(j->piece_steps, j->chunk_steps));
+        as_parallel_flushing(context, transform_shared_chunk, j, panels * j->pieces * as_ceildiv(j->piece_steps, j->chunk_steps));
     }
-    as_parallel(context, run_task, j, as_ceildiv(j->tiles, j->block_tiles) * j->strips);
+    as_parallel_flushing(context, run_task, j, as_ceildiv(j->tiles, j->block_tiles) * j->strips);
     return AS_OK;
 }
 
@@ -395,7 +407,7 @@ int as_conv_winograd(as_context *context, const as_windows *w, const as_filters 
     f64 least = 0.9 * as_conv_cycles(w, f);
     for (u64 i = 0; i < sizeof SCHEMES / sizeof *SCHEMES; i++) {
         job j = plan(w, f, SCHEMES + i);
-        if (as_tune[4] ? as_tune[4] == i + 1 : cycles(&j) < least) best = j, least = cycles(&j);
+        if (cycles(&j) < least) best = j, least = cycles(&j);
     }
     best.epilogue = epilogue;
     return best.scheme ? convolve(context, &best) : -1;
