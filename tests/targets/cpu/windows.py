@@ -82,7 +82,7 @@ class Case:
 
 def assert_close(results, expected):
     for index, (got, want) in enumerate(zip(results, expected, strict=True)):
-        bound = 1e-5 * np.abs(want).max(initial=0)
+        bound = 1e-5 * np.abs(want[np.isfinite(want)]).max(initial=0)
         np.testing.assert_allclose(got, want, rtol=0, atol=bound, strict=True, err_msg=f"layer {index}")
 
 
