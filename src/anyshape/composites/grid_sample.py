@@ -99,6 +99,7 @@ def affine_grid(theta: Value, extents: Sequence[DimLike], align_corners: bool) -
     grid = columns[..., rank]
     for axis, extent in enumerate(map(dims.dim, extents)):
         twice = b.cast(b.iota(extent, axis + 1, rank + 2), wide) * 2
-        at = twice / dims.maximum(extent - 1, 1) - 1 if align_corners else (twice + 1) / extent - 1
+        # An axis of one element lies at 0, as in PyTorch.
+        at = (twice - (extent - 1)) / (dims.maximum(extent - 1, 1) if align_corners else extent)
         grid = grid + columns[..., rank - 1 - axis] * at
     return b.cast(grid, theta.dtype)
