@@ -39,17 +39,17 @@ def test_wrong_arguments_are_explained(source, options, words):
 
 
 def test_assume_valid_drops_only_what_memory_safety_does_not_need():
-    def function(x, index):
+    def function(x, y):
         b.require(x.shape[0] <= 2, "is fussy", essential=False)
-        return b.take(x, index, 0)
+        return x + y
 
     x = np.float32([1, 2, 3])
     with pytest.raises(anyshape.ShapeError, match="fussy"):
-        anyshape.compile(trace(function, "float32[n]", "int64[]"))(x, 2)
-    trusting = anyshape.compile(trace(function, "float32[n]", "int64[]"), assume_valid=True)
-    assert trusting(x, 2)[0] == 3
-    with pytest.raises(anyshape.InvalidInput):
-        trusting(x, 3)
+        anyshape.compile(trace(function, "float32[n]", "float32[m]"))(x, x)
+    trusting = anyshape.compile(trace(function, "float32[n]", "float32[m]"), assume_valid=True)
+    assert trusting(x, x)[0].tolist() == [2, 4, 6]
+    with pytest.raises(anyshape.ShapeError):
+        trusting(x, x[:2])
 
 
 def test_names_stay_text(tmp_path):
