@@ -197,20 +197,6 @@ def integer_matmul(left: Value, right: Value, left_zero: Value | None = None, ri
     return _product_in_floats(left, right, left_zero, right_zero)
 
 
-def integer_conv(
-    x: Value,
-    weights: Value,
-    x_zero: Value | None,
-    weights_zero: Value | None,
-    window: prims.Window,
-    groups: int = 1,
-) -> Value:
-    """The convolution of `x - x_zero` with `weights - weights_zero` in int32. Each filter may have a zero point."""
-    x_zero = None if x_zero is None else b.reshape(x_zero, ())
-    weights_zero = None if weights_zero is None else spread(weights_zero, weights, 0)
-    return b.conv(_centred(x, x_zero), _centred(weights, weights_zero), window, groups)
-
-
 def unpack_bits(packed: Value, bits: int) -> Value:
     """The fields of `bits` bits in each byte of the last axis, lowest first, as uint8."""
     if bits == 8:

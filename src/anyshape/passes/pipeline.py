@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from anyshape.ir import Graph, verify_graph
 from anyshape.passes.attention import recognise_attention
+from anyshape.passes.convolutions import simplify_convolutions
 from anyshape.passes.log_softmax import sharpen_log_softmax
 from anyshape.passes.one_hot import look_up_one_hot_products
 from anyshape.passes.quantized_products import quantize_products
@@ -15,6 +16,7 @@ from anyshape.passes.reciprocals import use_reciprocals
 PASSES: list[Callable[[Graph], Graph]] = [
     rebuild,
     quantize_products,
+    simplify_convolutions,
     recognise_attention,
     look_up_one_hot_products,
     use_reciprocals,

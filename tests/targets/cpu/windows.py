@@ -7,6 +7,8 @@ import numpy as np
 from anyshape import builder as b
 from anyshape.composites import pool
 from anyshape.composites.convolution import conv_transpose, same_padding
+from anyshape.composites.integer_convolution import integer_conv
+from anyshape.dtypes import I32, DType
 from anyshape.interpreter import interpret
 from anyshape.passes.decompose import decompose
 from tests.graphs import trace
@@ -55,6 +57,20 @@ def transposed(channels, width, sizes, strides, pad):
     return lambda x: conv_transpose(x[:, :channels], b.constant(weights), layer.window(x), 1, b.constant(bias))
 
 
+def in_bytes(layer, x_type, weights_type, has_weight_zeros=False):
+    """Random bytes over the whole range, whose products would saturate 16 bits."""
+    rng = np.random.default_rng(0)
+    weights = rng.integers(0, 256, (layer.filters, layer.channels // layer.groups, *layer.sizes), np.uint8)
+    zeros = rng.integers(0, 256, layer.filters, np.uint8).view(weights_type)
+
+    def function(x):
+        x = b.cast(b.cast(x[:, : layer.channels] * 1000, I32), DType.of(x_type))
+        zero_points = b.tensor(37, x.dtype), b.constant(zeros) if has_weight_zeros else None
+        return integer_conv(x, b.constant(weights.view(weights_type)), *zero_points, layer.window(x), layer.groups)
+
+    return function
+
+
 @dataclass(frozen=True)
 class Case:
     """`shapes` leave out the channels, which are last in the model's input unless it is `planar`."""
@@ -82,7 +98,7 @@ class Case:
 
 def assert_close(results, expected):
     for index, (got, want) in enumerate(zip(results, expected, strict=True)):
-        bound = 1e-5 * np.abs(want[np.isfinite(want)]).max(initial=0)
+        bound = 1e-5 * np.abs(want[np.isfinite(want)]).max(initial=0) if want.dtype.kind == "f" else 0
         np.testing.assert_allclose(got, want, rtol=0, atol=bound, strict=True, err_msg=f"layer {index}")
 
 
@@ -157,6 +173,18 @@ CASES = {
         [(1, 1, 2), (2, 9, 14), (1, 40, 53)],
         [Layer(3, 64, (7, 7), (2, 2)), Layer(3, 8, (3, 3), (2, 2)), Layer(1, 20, (5, 5)), Layer(6, 9, (3, 3))],
         planar=True,
+    ),
+    "bytes": Case(
+        132,
+        [(1, 1, 1), (2, 5, 3), (1, 19, 26)],
+        [
+            in_bytes(Layer(132, 70, (1, 1)), np.uint8, np.int8),
+            in_bytes(Layer(130, 9, (3, 3), (2, 2)), np.int8, np.int8),
+            in_bytes(Layer(3, 64, (7, 7), (2, 2)), np.uint8, np.int8),
+            in_bytes(Layer(20, 130, (3, 3), pad=2), np.uint8, np.uint8, has_weight_zeros=True),
+            in_bytes(Layer(5, 3, (2, 3), None, (1, 2)), np.int8, np.uint8),
+            in_bytes(depthwise(20, (3, 3)), np.uint8, np.int8, has_weight_zeros=True),
+        ],
     ),
     "volumes": Case(
         32,

@@ -9,12 +9,14 @@ import numpy as np
 from anyshape import builder as b
 from anyshape import prims
 from anyshape.composites.convolution import conv_by_matmul
+from anyshape.composites.integer_convolution import IntegerConv
 from anyshape.composites.quantized import BlockMatmul, IntegerMatmul
 from anyshape.ir import Array, Graph, Node, Value, verify_graph
 from anyshape.passes.rebuild import Rebuilder, rebuild
 from anyshape.targets.cpu.machine import Machine
 from anyshape.targets.cpu.narrow import narrow_tables
 from anyshape.targets.cpu.routines import routine_for
+from anyshape.targets.cpu.routines.byte_convolution import lower_integer_conv
 from anyshape.targets.cpu.routines.byte_matmul import lower_integer_matmul
 
 _PRODUCTS = (prims.Matmul, prims.Conv)
@@ -26,7 +28,8 @@ def legalize(graph: Graph, machine: Machine) -> Graph:
         weights = _Weights(graph)
         if not any(weights.pending(node) or not _is_legal(node) for node in graph.block.walk()):
             break
-        graph = rebuild(graph, weights.evaluate, partial(lower_integer_matmul, machine), _lower)
+        on_bytes = (partial(rule, machine) for rule in (lower_integer_matmul, lower_integer_conv))
+        graph = rebuild(graph, weights.evaluate, *on_bytes, _lower)
     graph = narrow_tables(graph, machine)
     verify_graph(graph, _is_legal)
     return graph
@@ -62,7 +65,7 @@ class _Weights:
 
     def pending(self, node: Node) -> list[Value]:
         """The operands that should become constants. One that is broadcast would only repeat itself."""
-        if not isinstance(node.prim, (*_PRODUCTS, BlockMatmul, IntegerMatmul)):
+        if not isinstance(node.prim, (*_PRODUCTS, BlockMatmul, IntegerMatmul, IntegerConv)):
             return []
         kept = prims.Constant if isinstance(node.prim, prims.Conv) else (prims.Constant, prims.Broadcast)
         return [x for x in node.operands[1:] if x in self._known and not isinstance(x.prim, kept)]

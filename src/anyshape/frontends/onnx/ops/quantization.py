@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from anyshape import builder as b
 from anyshape.composites import quantized
+from anyshape.composites.integer_convolution import integer_conv
 from anyshape.dtypes import F32, U8, DType
 from anyshape.frontends.onnx.ops.casts import convert
 from anyshape.frontends.onnx.registry import operator
@@ -86,7 +87,7 @@ def conv_integer(
     strides: Ints = None,
 ) -> Value:
     window = window_of(x, filter_sizes(weights, kernel_shape), auto_pad, pads, strides, dilations)
-    return quantized.integer_conv(x, weights, x_zero, weights_zero, window, group)
+    return integer_conv(x, weights, x_zero, weights_zero, window, group)
 
 
 def _plain(parameter: Value) -> Value:
@@ -146,7 +147,7 @@ def quantized_conv(
     strides: Ints = None,
 ) -> Value:
     window = window_of(x, filter_sizes(weights, kernel_shape), auto_pad, pads, strides, dilations)
-    sums = quantized.integer_conv(x, weights, x_zero, weights_zero, window, group)
+    sums = integer_conv(x, weights, x_zero, weights_zero, window, group)
     sums = sums if bias is None else sums + quantized.spread(bias, sums)
     scales = b.reshape(x_scale, ()), quantized.spread(weights_scale, sums), b.reshape(scale, ())
     return _requantized(sums, scales, b.reshape(zero_point, ()))

@@ -1,6 +1,6 @@
 #include "byte_tile.h"
 
-#include "blocks.h"
+enum { FINISHED_ROWS = 2 * AS_TILE_ROWS };
 
 /* `sums` plus the four products of bytes in each lane. */
 AS_INLINE vi32 add_products(vi32 sums, vi32 activations, vi32 weights) {
@@ -137,11 +137,21 @@ AS_INLINE void add_remainders(const remainder *e, const remainder *end, const u8
     }
 }
 
-void as_byte_tile(const as_byte_weights *w, i64 column, const u8 *const *a, i64 rows, i32 *c, i64 c_stride,
-                  as_lookahead *ahead) {
+/* Where a tile should fetch weights that are needed later: from `address`, at `step` bytes for each word of depth. */
+typedef struct lookahead {
+    u64 address;
+    i64 step;
+} lookahead;
+
+AS_INLINE const i32 *panel_at(const as_byte_weights *w, i64 column) { return w->data + column * w->segments * w->words; }
+
+/* Stores to `c` the product of `rows` <= AS_TILE_ROWS rows with the panel that starts at `column`, in whole vectors.
+ * Segment s of row r is at a[s * AS_TILE_ROWS + r]. `ahead` is moved on past what was fetched. */
+static void multiply_tile(const as_byte_weights *w, i64 column, const u8 *const *a, i64 rows, i32 *c, i64 c_stride,
+                          lookahead *ahead) {
     /* After the panels: whether they are paired, where each one's remainders start and the last one's end, and the
      * remainders. */
-    const i32 *panel = as_byte_panel(w, column), *after = as_byte_panel(w, as_ceildiv(w->columns, AS_LANES) * AS_LANES);
+    const i32 *panel = panel_at(w, column), *after = panel_at(w, as_ceildiv(w->columns, AS_LANES) * AS_LANES);
     const i32 is_paired = after[0], *starts = after + 1;
     i64 vectors = as_panel_width(column, w->columns) / AS_LANES;
     for (i64 r = 0; r < rows; r += PASS_ROWS) {
@@ -156,4 +166,26 @@ void as_byte_tile(const as_byte_weights *w, i64 column, const u8 *const *a, i64 
     const remainder *first = all + starts[column / AS_PANEL], *end = all + starts[column / AS_PANEL + 1];
 #define ADD_REMAINDERS(ROWS, UNUSED) add_remainders(first, end, a, c, c_stride, ROWS)
     if (first < end) AS_WITH_TILE_ROWS(rows, 0, ADD_REMAINDERS)
+}
+
+void as_byte_block(const as_byte_weights *w, const u8 *const *pointers, as_rectangle block, as_epilogue epilogue) {
+    i64 tiles = as_ceildiv(block.rows, AS_TILE_ROWS), panels = as_ceildiv(block.columns, AS_PANEL);
+    lookahead ahead[AS_STRIP / AS_PANEL];
+    for (i64 i = 0; i < panels; i++) {
+        u64 distance = tiles == 1 ? AS_STREAM_BYTES : AS_STRIP * w->segments * w->words * sizeof(i32);
+        u64 panel = (u64)panel_at(w, block.column + i * AS_PANEL);
+        ahead[i] = (lookahead){panel + distance, as_ceildiv(AS_PANEL * sizeof(i32), tiles)};
+    }
+    _Alignas(AS_ALIGNMENT) i32 sums[FINISHED_ROWS][AS_STRIP];
+    for (i64 first = block.row, end = block.row + block.rows; first < end; first += FINISHED_ROWS) {
+        i64 count = as_min(FINISHED_ROWS, end - first);
+        for (i64 done = 0; done < count; done += AS_TILE_ROWS) {
+            i64 rows = as_min(AS_TILE_ROWS, count - done);
+            const u8 *const *a = pointers + (first + done - block.row) * w->segments;
+            for (i64 i = 0; i < panels; i++) {
+                multiply_tile(w, block.column + i * AS_PANEL, a, rows, &sums[done][i * AS_PANEL], AS_STRIP, &ahead[i]);
+            }
+        }
+        as_finish(epilogue, first, count, block.column, block.columns, sums, AS_STRIP);
+    }
 }

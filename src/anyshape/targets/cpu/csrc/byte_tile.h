@@ -10,7 +10,7 @@
 #ifndef AS_BYTE_TILE_H
 #define AS_BYTE_TILE_H
 
-#include "tile.h"
+#include "blocks.h"
 
 /* The depth is `segments` runs of `words`, such as the taps of a filter. Each has its own row pointers. */
 typedef struct as_byte_weights {
@@ -18,19 +18,8 @@ typedef struct as_byte_weights {
     i64 segments, words, columns;
 } as_byte_weights;
 
-/* Where a tile should fetch weights that are needed later: from `address`, at `step` bytes for each word of depth. */
-typedef struct as_lookahead {
-    u64 address;
-    i64 step;
-} as_lookahead;
-
-/* Stores to `c` the product of `rows` <= AS_TILE_ROWS rows with the panel that starts at `column`, in whole vectors.
- * Segment s of row r is at a[s * AS_TILE_ROWS + r]. `ahead` is moved on past what was fetched. */
-void as_byte_tile(const as_byte_weights *, i64 column, const u8 *const *a, i64 rows, i32 *c, i64 c_stride,
-                  as_lookahead *ahead);
-
-AS_INLINE const i32 *as_byte_panel(const as_byte_weights *w, i64 column) {
-    return w->data + column * w->segments * w->words;
-}
+/* Multiplies a block of at most AS_STRIP columns, and finishes it. `pointers` has those of each AS_TILE_ROWS rows in
+ * turn: among them, segment s of row r is at s * AS_TILE_ROWS + r. */
+void as_byte_block(const as_byte_weights *, const u8 *const *pointers, as_rectangle block, as_epilogue);
 
 #endif

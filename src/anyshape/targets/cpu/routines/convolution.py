@@ -18,7 +18,7 @@ from anyshape.targets.cpu.machine import Machine
 from anyshape.targets.cpu.panels import pack_panels, panels
 from anyshape.targets.cpu.routines.base import CpuRoutine, Site
 
-_SPATIAL_AXES = 3
+SPATIAL_AXES = 3
 _PLANAR_CHANNELS = 4
 _TILE_ROWS = 6
 
@@ -53,7 +53,7 @@ class Windowed(Routine):
                 axes[-1] = dims.as_shape((axes[-1][0] * extent, stride, axes[-1][0] * extent, *still))
             else:
                 axes.append(axis)
-        axes = [dims.as_shape((1, 0, 1, *still))] * (_SPATIAL_AXES + 1 - len(axes)) + axes
+        axes = [dims.as_shape((1, 0, 1, *still))] * (SPATIAL_AXES + 1 - len(axes)) + axes
         head = (*axes[0][:2], x.shape[1], 1 if x.has_unit_stride(1) else x.strides[1])
         fields = [*map(site.number, head), *("{" + ", ".join(map(site.number, axis)) + "}" for axis in axes[1:])]
         return f"&(as_windows){{{site.pointer(x)}, {', '.join(fields)}}}"
@@ -61,7 +61,7 @@ class Windowed(Routine):
 
 def _is_float_window(node: Node) -> bool:
     x = node.operands[0]
-    return x.dtype.arithmetic is F32 and x.rank <= _SPATIAL_AXES + 2
+    return x.dtype.arithmetic is F32 and x.rank <= SPATIAL_AXES + 2
 
 
 def _constant_filters(node: Node) -> Array | None:

@@ -1,0 +1,82 @@
+/* Each segment of each pixel gets a pointer: into the input, to a run of padding, or to a copy if it has some of both. */
+#include "byte_conv.h"
+
+#include "blocks.h"
+#include "byte_tile.h"
+
+typedef struct job {
+    const as_windows *w;
+    as_byte_weights weights;
+    as_epilogue epilogue;
+    i64 joined, copy_bytes;
+    const u8 *padding;
+    char *memory;
+    i64 worker_bytes, copies_at;
+} job;
+
+/* The start of a worker's memory. The pointers of a block's rows serve all its columns. */
+typedef struct prepared {
+    i64 row;
+    const u8 *pointers[];
+} prepared;
+
+/* The taps of a segment from coordinate `x` of a line. A copy moves `copies` on. */
+AS_INLINE const u8 *segment_at(const job *j, const u8 *line, i64 x, u8 **copies) {
+    const as_windows *w = j->w;
+    i64 first = as_max(x, 0), end = as_min(x + j->joined, w->x.extent);
+    if (!line || end <= first) return j->padding;
+    /* The last word may run past the segment. Its weights are zero there, but it must not leave the line. */
+    if (x >= 0 && 4 * j->weights.words <= (j->joined > 1 ? w->x.extent - x : 1) * w->channels) {
+        return line + x * w->x.stride;
+    }
+    u8 *copy = *copies;
+    *copies += j->copy_bytes;
+    __builtin_memcpy(copy, j->padding, j->copy_bytes);
+    __builtin_memcpy(copy + (first - x) * w->channels, line + first * w->x.stride, (end - first) * w->channels);
+    return copy;
+}
+
+static void locate_rows(const job *j, i64 first, i64 rows, const u8 **pointers, u8 *copies) {
+    const as_windows *w = j->w;
+    as_pixel p = as_pixel_at(w, first);
+    for (i64 r = 0; r < rows; r++) {
+        const u8 **to = pointers + r / AS_TILE_ROWS * AS_TILE_ROWS * j->weights.segments + r % AS_TILE_ROWS;
+        for (i64 i = 0, z = as_coordinate(&w->z, p.z); i < w->z.size; i++, z += w->z.dilation) {
+            for (i64 k = 0, y = as_coordinate(&w->y, p.y); k < w->y.size; k++, y += w->y.dilation) {
+                i64 at = p.image * w->batch_stride + z * w->z.stride + y * w->y.stride;
+                const u8 *line = as_on_axis(&w->z, z) && as_on_axis(&w->y, y) ? (const u8 *)w->data + at : 0;
+                for (i64 tap = 0; tap < w->x.size; tap += j->joined, to += AS_TILE_ROWS) {
+                    *to = segment_at(j, line, as_coordinate(&w->x, p.x) + tap * w->x.dilation, &copies);
+                }
+            }
+        }
+        if (++p.x == w->x.positions) as_next_line(w, &p);
+    }
+}
+
+static void convolve_block(const void *argument, as_rectangle block, int worker) {
+    const job *j = argument;
+    const as_byte_weights *w = &j->weights;
+    char *memory = j->memory + worker * j->worker_bytes;
+    prepared *own = (prepared *)memory;
+    if (own->row != block.row) locate_rows(j, block.row, block.rows, own->pointers, (u8 *)memory + j->copies_at);
+    own->row = block.row;
+    as_byte_block(w, own->pointers, block, j->epilogue);
+}
+
+int as_byte_conv(as_context *context, const as_windows *w, const u8 *fill, const i32 *weights, i64 joined, i64 filters,
+                 as_epilogue epilogue) {
+    i64 segments = as_taps(w) / joined, words = as_ceildiv(joined * w->channels, 4), rows = as_pixels(w);
+    job j = {w, {weights, segments, words, filters}, epilogue, joined, as_round_up(4 * words, 16), 0, 0, 0, 0};
+    i64 depth = segments * words, block_rows = as_block_rows(rows, depth), room = as_round_up(block_rows, AS_TILE_ROWS);
+    j.copies_at = as_round_up(sizeof(prepared) + room * segments * sizeof(u8 *), AS_ALIGNMENT);
+    j.worker_bytes = j.copies_at + as_round_up(room * segments * j.copy_bytes, AS_ALIGNMENT);
+    i64 workers = context->threads * j.worker_bytes;
+    j.memory = as_scratch(context, workers + j.copy_bytes);
+    if (!j.memory) return AS_OUT_OF_MEMORY;
+    j.padding = __builtin_memset(j.memory + workers, *fill, j.copy_bytes);
+    for (i64 at = 0; at < workers; at += j.worker_bytes) ((prepared *)(j.memory + at))->row = -1;
+    as_blocks blocks = {1, rows, filters, block_rows, AS_STRIP, as_product_cost(rows, depth, filters) * 2};
+    as_each_block(context, blocks, convolve_block, &j);
+    return AS_OK;
+}
