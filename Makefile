@@ -42,6 +42,13 @@ bench: $(VENV)/zoo
 wheel-test: $(VENV)/ready
 	$(BIN)/pytest -q suites/test_install.py
 
+fuzz: $(VENV)/ready
+	$(BIN)/python -m tests.fuzz.hunt $(or $(FIRST),0) $(or $(COUNT),10000)
+
+test-tosa: $(VENV)/ready
+	$(INSTALL) iree-base-runtime
+	$(BIN)/pytest -q suites/test_tosa.py
+
 test-models: $(VENV)/zoo
 	$(BIN)/pytest -q -s suites/test_models.py
 

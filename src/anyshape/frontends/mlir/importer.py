@@ -1,0 +1,100 @@
+"""Builds the Graph of one function, operation by operation."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from anyshape import builder as b
+from anyshape.errors import InvalidModel, Unsupported
+from anyshape.frontends.mlir import ops as ops
+from anyshape.frontends.mlir import shapes
+from anyshape.frontends.mlir.flow import Flow
+from anyshape.frontends.mlir.program import Block, Name, Operation
+from anyshape.frontends.mlir.registry import RULES, Site
+from anyshape.frontends.mlir.shapes import Item
+from anyshape.ir import Graph
+
+_FUNCTIONS = ("func.func", "shape.func")
+_TERMINATORS = {
+    *("func.return", "shape.return", "shape.yield", "shape.assuming_yield", "tosa.yield", "tensor.yield"),
+    *("scf.yield", "scf.condition", "cf.br", "cf.cond_br"),
+}
+
+
+class Importer:
+    def __init__(self, module: Operation) -> None:
+        self.functions = {
+            op.attributes["sym_name"]: op for op in module.walk() if op.name in _FUNCTIONS and op.regions[0]
+        }
+        self.items: dict[Name, Item] = {}
+        self.calling: list[str] = []
+
+    def graph(self, options: b.ImportOptions) -> Graph:
+        name = self._chosen(options.method)
+        self._check_supported(name)
+        blocks = self.functions[name].regions[0]
+        types = [argument.type for argument in blocks[0].arguments]
+        specs = [b.InputSpec(f"arg{i}", t.dtype, t.shape) for i, t in enumerate(types)]
+        returned = next((x.operations[-1] for x in blocks if not x.successors), None)
+        if returned is None:
+            raise InvalidModel(f"{self.functions[name].place}: the function '{name}' never returns")
+        with b.Builder():
+            with b.origin(f"the function at {self.functions[name].place}"):
+                inputs = [shapes.conformed(x, t) for x, t in zip(b.declare_inputs(specs, options), types, strict=True)]
+            results = zip(self.call(name, inputs), returned.operands, strict=True)
+            with b.origin(f"{returned.name} at {returned.place}"):
+                outputs = {
+                    f"output{i}": shapes.as_tensor(item, result.type) for i, (item, result) in enumerate(results)
+                }
+            for output in options.outputs or ():
+                if output not in outputs:
+                    raise b.unknown_name("output", output, outputs)
+            return b.finish([(output, outputs[output]) for output in options.outputs or outputs])
+
+    def _chosen(self, method: str | None) -> str:
+        if method is not None and method not in self.functions:
+            raise b.unknown_name("function", method, self.functions)
+        public = [name for name, op in self.functions.items() if op.attributes.get("sym_visibility") != "private"]
+        usual = [name for name in (method, "main", "forward") if name in self.functions]
+        if not usual and len(public) != 1:
+            raise InvalidModel(f"choose a function with method=; the file has: {', '.join(self.functions) or 'none'}")
+        return str((usual or public)[0])
+
+    def _check_supported(self, name: str) -> None:
+        reached, missing = [name], dict[str, str]()
+        for function in reached:
+            for op in list(self.functions[function].walk())[1:]:
+                callee = op.attributes.get("callee")
+                if callee is not None and callee not in self.functions:
+                    missing.setdefault(f"the function '{callee}', which has no body", op.place)
+                elif callee is not None and callee not in reached:
+                    reached.append(callee)
+                elif op.name not in RULES and op.name not in _TERMINATORS:
+                    missing.setdefault(op.name, op.place)
+        if missing:
+            raise Unsupported(
+                "unsupported operations:" + "".join(f"\n  {what}, at {place}" for what, place in missing.items())
+            )
+
+    def call(self, name: str, arguments: Sequence[Item]) -> list[Item]:
+        if name in self.calling:
+            raise Unsupported(f"{self.functions[name].place}: the function '{name}' is recursive")
+        self.calling.append(name)
+        try:
+            return self.region(self.functions[name].regions[0], arguments)
+        finally:
+            self.calling.pop()
+
+    def region(self, blocks: list[Block], arguments: Sequence[Item]) -> list[Item]:
+        return Flow(blocks, self._straight).go(blocks[0], arguments, {})
+
+    def _straight(self, block: Block, arguments: Sequence[Item]) -> list[Item]:
+        self._bind(block.arguments, arguments)
+        for op in block.operations[:-1]:
+            with b.origin(f"{op.name} at {op.place}"):
+                made = RULES[op.name](Site(op, self), *(self.items[name] for name in op.operands))
+                self._bind(op.results, made if isinstance(made, list) else [made] * len(op.results))
+        return [self.items[name] for name in block.operations[-1].operands]
+
+    def _bind(self, names: Sequence[Name], items: Sequence[Item]) -> None:
+        self.items.update((name, shapes.conformed(item, name.type)) for name, item in zip(names, items, strict=True))

@@ -1,0 +1,181 @@
+"""The arith and math dialects, on scalars and tensors alike. A signless integer is held as a signed one."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from anyshape import builder as b
+from anyshape.dtypes import BOOL, I8, DType
+from anyshape.frontends.mlir.registry import Site, operation, plain
+from anyshape.ir import Value
+
+_Binary = Callable[[Value, Value], Value]
+_ORDERINGS: list[_Binary] = [operator.lt, operator.le, operator.gt, operator.ge]
+
+
+def unsigned(x: Value) -> Value:
+    return b.cast(x, DType.of(f"uint{x.dtype.bits}")) if x.dtype.kind == "i" else x
+
+
+def _signed(x: Value) -> Value:
+    """As a signed number, an i1 that is true is -1."""
+    return -b.cast(x, I8) if x.dtype is BOOL else x
+
+
+def as_unsigned(function: Callable[..., Value]) -> Callable[..., Value]:
+    return lambda *xs: b.cast(function(*map(unsigned, xs)), xs[0].dtype)
+
+
+def _integer(function: _Binary) -> _Binary:
+    return lambda x, y: b.not_equal(function(_signed(x), _signed(y)) & 1, 0) if x.dtype is BOOL else function(x, y)
+
+
+def ignoring_nan(function: _Binary) -> _Binary:
+    return lambda x, y: b.where(b.isnan(x), y, b.where(b.isnan(y), x, function(x, y)))
+
+
+def _negative(x: Value) -> Value:
+    return (x < 0) | (1 / x < 0)
+
+
+def _ceildiv(x: Value, y: Value) -> Value:
+    return x // y + b.cast(b.not_equal(x % y, 0), x.dtype)
+
+
+def _ones(x: Value) -> Value:
+    return b.reduce("add", (x[..., None] >> b.cast(b.iota(x.dtype.bits), x.dtype)) & 1, -1)
+
+
+def leading_zeros(x: Value) -> Value:
+    shifted = unsigned(x)[..., None] >> unsigned(b.cast(b.iota(x.dtype.bits), x.dtype))
+    return b.reduce("add", b.cast(b.equal(shifted, 0), x.dtype), -1)
+
+
+@operation("arith.constant")
+def constant(site: Site) -> Value:
+    return b.constant(np.asarray(site["value"]), site.dtype)
+
+
+@operation("arith.cmpi")
+def compare_integers(site: Site, x: Value, y: Value) -> Value:
+    predicate = site["predicate"]
+    if predicate < 2:
+        return (b.equal, b.not_equal)[predicate](x, y)
+    view = _signed if predicate < 6 else unsigned
+    return _ORDERINGS[(predicate - 2) % 4](view(x), view(y))
+
+
+@operation("arith.cmpf")
+def compare_floats(site: Site, x: Value, y: Value) -> Value:
+    """Predicates 0 to 7 are false on NaN, and 8 to 15 are the negations of some of them."""
+    ordered = ~(b.isnan(x) | b.isnan(y))
+    tests = [ordered & False, b.equal(x, y), x > y, x >= y, x < y, x <= y, (x < y) | (x > y), ordered]
+    predicate = site["predicate"]
+    return tests[predicate] if predicate < 8 else ~tests[(6, 5, 4, 3, 2, 1, 7, 0)[predicate - 8]]
+
+
+@operation("arith.extf", "arith.truncf", "arith.convertf", "arith.fptosi")
+def convert(site: Site, x: Value) -> Value:
+    return b.cast(x, site.dtype)
+
+
+@operation("arith.extsi", "arith.trunci", "arith.index_cast", "arith.sitofp")
+def convert_signed(site: Site, x: Value) -> Value:
+    return b.cast(x & 1 if site.dtype is BOOL else _signed(x), site.dtype)
+
+
+@operation("arith.extui", "arith.index_castui", "arith.uitofp")
+def convert_unsigned(site: Site, x: Value) -> Value:
+    return b.cast(x & 1 if site.dtype is BOOL else unsigned(x), site.dtype)
+
+
+@operation("arith.fptoui")
+def to_unsigned(site: Site, x: Value) -> Value:
+    return b.cast(b.cast(x, DType.U64), site.dtype)
+
+
+@operation("arith.bitcast", "tensor.bitcast")
+def bitcast(site: Site, x: Value) -> Value:
+    return b.bitcast(x, site.dtype)
+
+
+plain(
+    "arith",
+    addf=operator.add,
+    subf=operator.sub,
+    mulf=operator.mul,
+    divf=operator.truediv,
+    remf=b.fmod,
+    negf=operator.neg,
+)
+plain("arith", addi=_integer(operator.add), subi=_integer(operator.sub), muli=_integer(operator.mul))
+plain("arith", divsi=operator.truediv, remsi=b.fmod, floordivsi=operator.floordiv, ceildivsi=_ceildiv)
+plain("arith", divui=as_unsigned(operator.truediv), remui=as_unsigned(b.fmod), ceildivui=as_unsigned(_ceildiv))
+plain("arith", andi=operator.and_, ori=operator.or_, xori=operator.xor, select=b.where)
+plain("arith", shli=operator.lshift, shrsi=operator.rshift, shrui=as_unsigned(operator.rshift))
+plain(
+    "arith",
+    maxsi=_integer(b.maximum),
+    minsi=_integer(b.minimum),
+    maxui=as_unsigned(b.maximum),
+    minui=as_unsigned(b.minimum),
+)
+plain("arith", maximumf=b.maximum, maxnumf=ignoring_nan(b.maximum), maximumnumf=ignoring_nan(b.maximum))
+plain("arith", minimumf=b.minimum, minnumf=ignoring_nan(b.minimum), minimumnumf=ignoring_nan(b.minimum))
+
+_SAME_NAME = (
+    "acos",
+    "acosh",
+    "asin",
+    "asinh",
+    "atan",
+    "atan2",
+    "atanh",
+    "ceil",
+    "cos",
+    "cosh",
+    "erf",
+    "erfc",
+    "exp",
+    "expm1",
+    "floor",
+    "log",
+    "log1p",
+    "sin",
+    "sinh",
+    "sqrt",
+    "tan",
+    "tanh",
+    "trunc",
+)
+plain("math", **{name: partial(b.apply, name) for name in _SAME_NAME})
+plain(
+    "math",
+    absf=b.absolute,
+    absi=b.absolute,
+    roundeven=b.rint,
+    round=lambda x: b.where(b.equal(b.absolute(x - b.trunc(x)), 0.5), b.trunc(x) + b.sign(x), b.rint(x)),
+    rsqrt=lambda x: 1 / b.sqrt(x),
+    cbrt=lambda x: b.sign(x) * b.absolute(x) ** (1 / 3),
+    exp2=lambda x: 2.0**x,
+    log2=lambda x: b.log(x) / math.log(2),
+    log10=lambda x: b.log(x) / math.log(10),
+    powf=operator.pow,
+    ipowi=operator.pow,
+    fpowi=lambda x, n: x ** b.cast(n, x.dtype),
+    fma=lambda x, y, z: b.cast(b.cast(x, DType.F64) * b.cast(y, DType.F64) + b.cast(z, DType.F64), x.dtype),
+    copysign=lambda x, y: b.where(_negative(y), -b.absolute(x), b.absolute(x)),
+    clampf=b.clamp,
+    sincos=lambda x: [b.sin(x), b.cos(x)],
+    isnan=b.isnan,
+    isinf=lambda x: b.equal(b.absolute(x), math.inf),
+    isfinite=lambda x: b.absolute(x) < math.inf,
+    ctlz=leading_zeros,
+    cttz=lambda x: _ones(~x & (x - 1)),
+    ctpop=_ones,
+)

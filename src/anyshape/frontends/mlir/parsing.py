@@ -1,0 +1,142 @@
+"""Reads MLIR text or bytecode with IREE's parser, which is used for nothing else."""
+
+from __future__ import annotations
+
+import math
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from anyshape.errors import InvalidModel, Unsupported
+from anyshape.frontends.mlir.program import Block, Name, Operation, Type
+from anyshape.ir import Array
+
+_OLDER_FORM = re.compile(
+    r"(?<![\"\w.!#])(tosa\.(?!cond_if|while_loop|yield)\w+)((?:\s*%[\w#.$-]+\s*,?)*)(\s*\{[^{}]*\}\s*:\s*\()"
+)
+_OLDER_ENUM = re.compile(r'\b(nan_mode|rounding_mode|mode)(\s*=\s*)"?([A-Z_]+)\b"?')
+_OLDER_IF = re.compile(r"(tosa\.cond_if\s+%[\w#.$-]+)(\s*->)")
+_OLDER_ERROR = re.compile(r'(shape\.broadcast[^{:\n"]*)\{\s*(error\s*=\s*"(?:[^"\\]|\\.)*")\s*\}')
+_PLACE = re.compile(r'"((?:[^"\\]|\\.)*)":(\d+):(\d+)')
+_BLOB = re.compile(r'^\s+"?([^\s"]+?)"?: "0x[0-9A-F]{8}([0-9A-F]*)"', re.MULTILINE)
+
+
+def _modernised(text: str) -> str:
+    """Older custom syntax in a form that the parser reads, on the same lines."""
+    text = _OLDER_ERROR.sub(r"\1\2", _OLDER_IF.sub(r"\1 : tensor<i1>\2", text))
+    text = _OLDER_FORM.sub(r'"\1"(\2)\3', text)
+    return _OLDER_ENUM.sub(lambda m: f"{m[1]}{m[2]}#tosa.{'resize_mode' if m[1] == 'mode' else m[1]}<{m[3]}>", text)
+
+
+def parse(path: Path) -> Operation:
+    try:
+        from iree.compiler import ir
+    except ImportError:
+        raise Unsupported("reading MLIR needs its parser: pip install 'anyshape[mlir]'") from None
+    data = path.read_bytes()
+    with ir.Context() as context:
+        context.allow_unregistered_dialects = True
+        try:
+            module = ir.Module.parse(
+                data if data.startswith(b"ML\xefR") else _modernised(data.decode("utf-8-sig", "replace"))
+            )
+        except ir.MLIRError as error:
+            problems = (f"{_place(d.location, path)}: {d.message}" for d in error.error_diagnostics)
+            raise InvalidModel("\n".join(problems) or f"{path} is not MLIR") from None
+        return _Converter(ir, module, path).program()
+
+
+def _place(location: Any, path: Path) -> str:
+    found = _PLACE.search(str(location))
+    return str(path) if found is None else f"{path if found[1] == '-' else found[1]}:{found[2]}:{found[3]}"
+
+
+def _from_bytes(raw: bytes, of: Type) -> Array:
+    if of.element == "i48":
+        padded = np.pad(np.frombuffer(raw, np.uint8).reshape(-1, 6), ((0, 0), (2, 0)))
+        return padded.view(np.int64).ravel() >> 16
+    return np.frombuffer(raw, of.dtype.numpy)
+
+
+def _from_text(text: str, of: Type) -> Array:
+    """A float that decimals cannot express is printed as its bits."""
+    if text.startswith('"'):
+        return _from_bytes(bytes.fromhex(text[3:-1]), of)
+    words, dtype = re.findall(r"[\w.+-]+", text), of.dtype
+    if not dtype.is_float:
+        return np.array([int(word) for word in words], np.int64).astype(dtype.numpy)
+    return np.array(
+        [np.array(int(w, 16), f"u{dtype.itemsize}").view(dtype.numpy) if "x" in w else float(w) for w in words],
+        dtype.numpy,
+    )
+
+
+class _Converter:
+    def __init__(self, ir: Any, module: Any, path: Path) -> None:
+        self.ir, self.module, self.path = ir, module, path
+        self.names: dict[Any, Name] = {}
+        self.blocks: dict[Any, Block] = {}
+        self.converted: list[tuple[Any, Operation]] = []
+        self.blobs: dict[str, str] | None = None
+
+    def program(self) -> Operation:
+        top = self.operation(self.module.operation)
+        for source, operation in self.converted:
+            operation.operands = [self.names[value] for value in source.operands]
+            operation.successors = [self.blocks[block] for block in source.successors]
+        return top
+
+    def declare(self, values: Any) -> list[Name]:
+        return [self.names.setdefault(self.ir.Value(value), Name(Type(str(value.type)))) for value in values]
+
+    def operation(self, source: Any) -> Operation:
+        attributes = {name: self.attribute(source.attributes[name]) for name in source.attributes}
+        regions = [[self.block(block) for block in region.blocks] for region in source.regions]
+        operation = Operation(
+            source.name, _place(source.location, self.path), attributes, self.declare(source.results), regions
+        )
+        self.converted.append((source, operation))
+        return operation
+
+    def block(self, source: Any) -> Block:
+        self.blocks[source] = Block(
+            self.declare(source.arguments), [self.operation(op.operation) for op in source.operations]
+        )
+        return self.blocks[source]
+
+    def attribute(self, a: Any) -> Any:
+        ir = self.ir
+        if isinstance(a, ir.BoolAttr | ir.IntegerAttr | ir.FloatAttr | ir.StringAttr | ir.FlatSymbolRefAttr):
+            return a.value
+        if isinstance(a, ir.ArrayAttr):
+            return [self.attribute(item) for item in a]
+        if isinstance(a, ir.DenseI32ArrayAttr | ir.DenseI64ArrayAttr):
+            return list(a)
+        if isinstance(a, ir.TypeAttr):
+            return Type(str(a.value))
+        if isinstance(a, ir.DenseElementsAttr):
+            return self.dense(a, Type(str(a.type)))
+        text = str(a)
+        if resource := re.match(r'dense_resource<"?(.*?)"?> : (.*)', text):
+            return self.resource(resource[1], Type(resource[2]))
+        enumerated = re.fullmatch(r"#[\w.]+<(\w+)>", text)
+        return enumerated[1] if enumerated else text
+
+    def dense(self, a: Any, of: Type) -> Array:
+        shape = [n or 0 for n in of.shape or ()]
+        if hasattr(np, of.dtype.label) and of.element != "i48":
+            return np.array(a, of.dtype.numpy).reshape(shape)
+        elements = _from_text(str(a).removeprefix("dense<").partition(">")[0], of)
+        return np.broadcast_to(elements[0], shape) if elements.size == 1 else elements.reshape(shape)
+
+    def resource(self, name: str, of: Type) -> Array:
+        """The parser's interface gives no access to a resource, except by printing the module."""
+        if self.blobs is None:
+            self.blobs = dict(_BLOB.findall(self.module.operation.get_asm(assume_verified=True).partition("{-#")[2]))
+        shape = [n or 0 for n in of.shape or ()]
+        elements = _from_bytes(bytes.fromhex(self.blobs.get(name, "")), of)
+        if elements.size != math.prod(shape):
+            raise InvalidModel(f"{self.path} lacks the data of the resource '{name}', a {of.text}")
+        return elements.reshape(shape)
