@@ -19,7 +19,7 @@ from anyshape.errors import AnyshapeError, InternalError, Unsupported
 from anyshape.targets.cpu.machine import Machine
 
 CSRC = Path(__file__).parent / "csrc"
-SEMANTIC_FLAGS = ("-O2", "-fwrapv", "-fno-strict-aliasing", "-fno-math-errno", "-ffp-contract=on")
+SEMANTIC_FLAGS = ("-O2", "-fwrapv", "-fsigned-char", "-fno-strict-aliasing", "-fno-math-errno", "-ffp-contract=on")
 _OBJECT_FLAGS = ("-g0", "-ffunction-sections", "-fdata-sections", "-fno-stack-protector")
 _SYSTEM_LIBRARIES = ("libm.so.6", "libpthread.so.0", "libc.so.6")
 _SHOWN_CHARACTERS = 3000

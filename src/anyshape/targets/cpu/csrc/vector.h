@@ -8,6 +8,11 @@
 /* Vectors wider than a register are only ever passed to inlined functions. */
 #pragma GCC diagnostic ignored "-Wpsabi"
 
+/* clang gives a comparison of bytes the type of plain char. Unsigned, as on Arm, it would widen to 255 and not -1. */
+#if defined(__clang__) && defined(__CHAR_UNSIGNED__)
+#error "compile with -fsigned-char"
+#endif
+
 #ifndef AS_LANES
 #if defined(__AVX512F__)
 #define AS_LANES 16
