@@ -28,7 +28,7 @@ static i64 balanced_bands(const as_blocks *w, i64 down, i64 across, i64 threads)
     if (w->batches * down % threads == 0 || w->batches >= 4 * threads) return down;
     i64 even = as_ceildiv(down, threads) * threads, blocks = w->batches * down * across;
     int columns_suffice = blocks % threads == 0 || blocks >= 4 * threads;
-    return w->rows >= even * (columns_suffice ? AS_OWN_ROWS : 2 * AS_TILE_ROWS) ? even : down;
+    return w->rows >= even * (columns_suffice ? w->own_rows : 2 * AS_TILE_ROWS) ? even : down;
 }
 
 void as_each_block(as_context *context, as_blocks w, as_block_task *task, const void *job) {

@@ -10,7 +10,7 @@
 
 /* In cycles: the least work that repays waking other threads, and the least that repays claiming a task. */
 enum { AS_PARALLEL_COST = 6000, AS_TASK_COST = 2000 };
-/* With this many rows each, threads gain more from keeping their own rows in cache than from sharing out the weights. */
+/* The usual `own_rows`: each thread reads all the weights, but keeps its own rows in cache from product to product. */
 enum { AS_OWN_ROWS = 48 };
 
 /* The rows of a block should stay in the second-level cache, yet be enough to hide fetching the weights. */
@@ -29,6 +29,7 @@ typedef struct as_blocks {
     i64 batches, rows, columns;
     i64 block_rows, block_columns; /* the most that a block may have */
     f64 cost;
+    i64 own_rows; /* with this many each, threads do better to share out the rows than the columns */
 } as_blocks;
 
 /* Runs `task` on every block. A worker tends to get the blocks of a row from left to right. */

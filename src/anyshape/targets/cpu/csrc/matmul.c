@@ -186,7 +186,9 @@ int as_matmul(as_context *context, const as_product *p, as_epilogue epilogue) {
     i64 depth = as_max(p->depth, 1), even_depth = as_ceildiv(depth, as_ceildiv(depth, most_depth));
     i64 block_depth = as_ceildiv(even_depth, DEPTH_UNIT) * DEPTH_UNIT;
     i64 block_columns = copies_left ? 4 * AS_STRIP : AS_STRIP;
-    i64 block_rows = as_block_rows(p->rows, copies_left ? block_depth : depth);
+    /* Every band of rows has to rebuild a right matrix that is not in panels. Tall bands do so less often. */
+    int is_rebuilt = p->storage == AS_STRIDED || p->storage == AS_GROUPS;
+    i64 block_rows = as_block_rows(p->rows, is_rebuilt ? 0 : copies_left ? block_depth : depth);
 
     job j = {p, epilogue, block_depth, 0, block_rows * block_columns, block_depth * AS_STRIP, 0};
     j.worker_size = j.sums_size + j.strip_size + (copies_left ? block_rows * block_depth : 0);
@@ -195,6 +197,8 @@ int as_matmul(as_context *context, const as_product *p, as_epilogue epilogue) {
 
     i64 batches = as_batch_count(p);
     f64 cost = (f64)batches * as_product_cost(p->rows, p->depth, p->columns);
-    as_each_block(context, (as_blocks){batches, p->rows, p->columns, block_rows, block_columns, cost}, multiply_block, &j);
+    i64 own_rows = is_rebuilt ? AS_MOST_BLOCK_ROWS / 2 : AS_OWN_ROWS;
+    as_blocks blocks = {batches, p->rows, p->columns, block_rows, block_columns, cost, own_rows};
+    as_each_block(context, blocks, multiply_block, &j);
     return AS_OK;
 }

@@ -125,6 +125,7 @@ int as_multiply_groups(as_context *context, const as_product *p, as_epilogue epi
         }
     }
     f64 cost = (f64)p->rows * as_product_cost(1, p->depth, p->columns);
-    as_each_block(context, (as_blocks){1, p->rows, p->columns, p->rows, AS_STRIP, cost}, multiply_block, &j);
+    as_blocks blocks = {1, p->rows, p->columns, p->rows, AS_STRIP, cost, AS_OWN_ROWS};
+    as_each_block(context, blocks, multiply_block, &j);
     return AS_OK;
 }

@@ -57,6 +57,6 @@ static void multiply_block(const void *argument, as_rectangle block, int worker)
 void as_inner_products(as_context *context, const as_product *p, as_epilogue epilogue) {
     i64 batches = as_batch_count(p);
     f64 cost = (f64)batches * (f64)p->rows * (f64)p->columns * (f64)(p->depth / AS_LANES + 4);
-    as_blocks blocks = {batches, p->rows, p->columns, BLOCK_ROWS, AS_STRIP, cost};
+    as_blocks blocks = {batches, p->rows, p->columns, BLOCK_ROWS, AS_STRIP, cost, AS_OWN_ROWS};
     as_each_block(context, blocks, multiply_block, &(job){p, epilogue});
 }

@@ -87,5 +87,6 @@ void as_multiply_row(as_context *context, const as_product *p, as_epilogue epilo
     /* Each thread's share of the panels is cut into equal blocks. */
     i64 sharers = batches > 1 || cost < AS_PARALLEL_COST ? 1 : context->threads;
     i64 share = as_ceildiv(p->columns, AS_PANEL * sharers), panels = as_ceildiv(share, as_ceildiv(share, MOST_PANELS));
-    as_each_block(context, (as_blocks){batches, 1, p->columns, 1, panels * AS_PANEL, cost}, multiply_block, &(job){p, epilogue});
+    as_blocks blocks = {batches, 1, p->columns, 1, panels * AS_PANEL, cost, AS_OWN_ROWS};
+    as_each_block(context, blocks, multiply_block, &(job){p, epilogue});
 }

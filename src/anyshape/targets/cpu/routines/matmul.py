@@ -83,6 +83,7 @@ class Matmul(CpuRoutine):
             f"{{{data}, {numbers(*strides[-2:])}}}",
             storage,
             f"{len(axes)}, (as_batch_axis[]){{{', '.join(axes)}}}" if axes else "0, 0",
+            "{0, 0, 0}",
         ]
         return _call(fields, site)
 
