@@ -83,7 +83,9 @@ AS_INLINE void multiply_stored(const band *x, const panel *p, f32 *c, int rows, 
         as_fetch(ahead);
         if (AS_PANEL * as_element_size(storage) > AS_CACHE_LINE) as_fetch(ahead + AS_CACHE_LINE);
         step(&t, rows, AS_TILE_VECTORS, a, k, b, storage, copies, copy);
-        if (copies) copy += AS_PANEL;
+        if (!copies) continue;
+        AS_UNROLLED for (u64 at = 0; at < AS_PANEL * sizeof(f32); at += AS_CACHE_LINE) as_fetch((u64)copy + 2 * NEAR_BYTES + at);
+        copy += AS_PANEL;
     }
     as_tile_store(&t, rows, AS_TILE_VECTORS, c, x->c_stride);
 }
