@@ -1,10 +1,13 @@
-"""The matrix routines where `make test` cannot reach: on other instruction sets, and under sanitizers."""
+"""The matrix and attention routines where `make test` cannot reach: on other instruction sets, and under sanitizers."""
 
 import pytest
 
 import anyshape
 from suites.deploy.test_c import HERE, ZIG, check_driver, run
-from tests.targets.cpu.products import CASES
+from tests.targets.cpu import products
+from tests.targets.cpu.attending import attending
+
+CASES = [*products.CASES, attending]
 
 
 def check(case, command, folder):
