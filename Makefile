@@ -45,9 +45,24 @@ wheel-test: $(VENV)/ready
 fuzz: $(VENV)/ready
 	$(BIN)/python -m tests.fuzz.hunt $(or $(FIRST),0) $(or $(COUNT),10000)
 
-test-tosa: $(VENV)/ready
-	$(INSTALL) iree-base-runtime
-	$(BIN)/pytest -q suites/test_tosa.py
+# zig cannot link AddressSanitizer. Python itself leaks by design.
+sanitize: export ANYSHAPE_CC := gcc -fsanitize=address,undefined -fno-sanitize-recover=all
+sanitize: export ASAN_OPTIONS := detect_leaks=0:allocator_may_return_null=1
+sanitize: SANITIZED = LD_PRELOAD="$(shell gcc -print-file-name=libasan.so) $(shell gcc -print-file-name=libstdc++.so)" $(BIN)/python
+sanitize: $(VENV)/ready
+	$(SANITIZED) -m pytest -q $(wildcard tests/frontends/*/test_cases.py) tests/fuzz
+	$(SANITIZED) -m suites.conformance --sample
+	ANYSHAPE_CC= $(BIN)/pytest -q suites/test_pool_races.py
+
+$(VENV)/tosa: $(VENV)/zoo
+	$(INSTALL) iree-base-runtime torch-mlir
+	touch $@
+
+test-tosa: $(VENV)/tosa
+	$(BIN)/pytest -q suites/test_tosa.py suites/test_tosa_model.py
+
+bench-tosa: $(VENV)/tosa
+	$(BIN)/python -m benchmarks resnet50 --json build/bench/tosa.json --engines anyshape anyshape-tosa onnxruntime
 
 test-models: $(VENV)/zoo
 	$(BIN)/pytest -q -s suites/test_models.py

@@ -49,12 +49,12 @@ def _openvino():
     return load
 
 
-def _anyshape_export():
+def _anyshape_from(source):
     import anyshape
     from benchmarks import torch_models
 
     def load(model):
-        compiled = anyshape.compile(torch_models.program(model), threads=THREADS)
+        compiled = anyshape.compile(getattr(torch_models, source)(model), threads=THREADS)
         return lambda feeds: compiled(*feeds.values())
 
     return load
@@ -80,7 +80,8 @@ def _pytorch(backend):
 # Each does its imports, which are not timed, and gives a function that loads a model.
 ENGINES = {"anyshape": _anyshape, "onnxruntime": _onnxruntime, "openvino": _openvino}
 ENGINES |= {
-    "anyshape-export": _anyshape_export,
+    "anyshape-export": partial(_anyshape_from, "program"),
+    "anyshape-tosa": partial(_anyshape_from, "tosa"),
     "anyshape-dynamo": partial(_pytorch, "anyshape"),
     "eager": partial(_pytorch, None),
     "torch.compile": partial(_pytorch, "inductor"),

@@ -3,7 +3,7 @@
 import torch
 from torch.export import Dim
 
-from benchmarks import exports, workloads
+from benchmarks import exports, workloads, zoo
 
 BATCH = Dim("batch")
 
@@ -50,3 +50,15 @@ def program(name):
     model, call, example, axes = MODELS[name]()
     with torch.no_grad():
         return torch.export.export(exports.Wrapped(model, call).eval(), tensors(example), dynamic_shapes=(tuple(axes),))
+
+
+def tosa(name):
+    """A file of the model as torch-mlir converts it, which it can do only at a fixed shape: its first workload's."""
+    file = zoo.HOME / f"{name}.mlir"
+    if not file.exists():
+        from torch_mlir import fx
+
+        feeds = next(calls for workload, calls in workloads.FLOAT.items() if workload.startswith(f"{name}/"))()[0]
+        with torch.no_grad():
+            file.write_text(str(fx.export_and_import(module(name), *tensors(feeds), output_type="tosa")))
+    return file

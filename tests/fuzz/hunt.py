@@ -3,6 +3,8 @@
 python -m tests.fuzz.hunt FIRST COUNT      prints each failure, shrunk
 """
 
+import ctypes
+import mmap
 import multiprocessing
 import os
 import sys
@@ -40,6 +42,18 @@ def _peer(model):
         return None
 
 
+def _before_a_guard_page(array):
+    """A copy that ends where readable memory does, so that reading past it is a crash."""
+    size = -(-array.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+    memory = np.frombuffer(mmap.mmap(-1, size + mmap.PAGESIZE), np.uint8)
+    assert (
+        ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + size), ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
+    )
+    copy = memory[size - array.nbytes : size].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
+
+
 def check(g, outputs):
     model = g.model(outputs)
     compiled, graph, peer = (
@@ -48,7 +62,7 @@ def check(g, outputs):
         _peer(model),
     )
     for point, feeds in enumerate(g.feeds):
-        results = compiled(**feeds)
+        results = compiled(*map(_before_a_guard_page, feeds.values()))
         oracles = {"the interpreter": interpret(graph, list(feeds.values()))}
         # ONNX Runtime mishandles empty tensors in several operators.
         if peer and all(x.size[point] for x in g.made):
