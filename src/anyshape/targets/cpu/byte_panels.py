@@ -36,14 +36,13 @@ def pack_bytes(weights: Array, machine: Machine) -> Array:
     vectors = grid.reshape(segments, words, padded // machine.lanes, machine.lanes * WORD)
     is_paired, moved = False, [_remainders(vectors, np.zeros(vectors.shape[:3], bool))]
     if _saturates(machine):
-        risky = (np.abs(vectors[..., ::2].astype(np.int16) + vectors[..., 1::2]) > _MOST_WEIGHT).any(axis=-1)
+        risky = _overflows(vectors.astype(np.int16))
         moved.append(_remainders(vectors, risky, kept=vectors[risky] >> 1))
         # From here on, no word saturates by itself. Two of them wrap if their total does not fit.
         first, second = vectors[:, : words - 1 : 2], vectors[:, 1::2]
         clashes = np.zeros(vectors.shape[:3], bool)
         for bound in (np.maximum, np.minimum):
-            total = bound(first, 0).astype(np.int16) + bound(second, 0)
-            clashes[:, 1::2] |= (np.abs(total[..., ::2] + total[..., 1::2]) > _MOST_WEIGHT).any(axis=-1)
+            clashes[:, 1::2] |= _overflows(bound(first, 0).astype(np.int16) + bound(second, 0))
         is_paired = "avx2" in machine.features and clashes.sum() <= _MOST_UNPAIRED * clashes.size / 2
         if is_paired:
             moved.append(_remainders(vectors, clashes))
@@ -54,6 +53,11 @@ def pack_bytes(weights: Array, machine: Machine) -> Array:
     starts = np.searchsorted(panel, np.arange(-(-columns // width) + 1))
     packed = pack_panels(grid.view(np.int32).reshape(segments * words, padded), machine, I32)
     return np.concatenate([packed, [is_paired], starts, remainders.ravel()], dtype=np.int32)
+
+
+def _overflows(vectors: Array) -> Array:
+    """Which vectors have two neighbouring weights whose products may not add up in 16 bits."""
+    return np.asarray((np.abs(vectors[..., ::2] + vectors[..., 1::2]) > _MOST_WEIGHT).any(axis=-1))
 
 
 def _remainders(vectors: Array, chosen: Array, kept: Array | int = 0) -> Array:

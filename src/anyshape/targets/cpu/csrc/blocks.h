@@ -46,12 +46,16 @@ AS_INLINE f64 as_product_cost(i64 rows, i64 depth, i64 columns) {
     return (f64)(rows + 4) * (f64)(depth + 8) * (f64)as_ceildiv(columns, AS_LANES) / 2;
 }
 
-/* The height of the next tile. The last two share their rows, since a very low tile cannot keep the multipliers busy. */
+/* The height of the next tile. The last two share their rows, as a very low tile leaves the multipliers idle. */
 AS_INLINE i64 as_next_tile_rows(i64 left) {
     return left <= AS_TILE_ROWS ? left : left < AS_TILE_ROWS + 4 ? (left + 1) / 2 : AS_TILE_ROWS;
 }
 
 /* Asks for a line to be brought into cache. Any address is harmless. */
 AS_INLINE void as_fetch(u64 address) { __builtin_prefetch((const void *)address); }
+
+AS_INLINE void as_fetch_bytes(u64 address, int bytes) {
+    AS_UNROLLED for (int at = 0; at < bytes; at += AS_CACHE_LINE) as_fetch(address + at);
+}
 
 #endif

@@ -91,22 +91,24 @@ AS_INLINE void multiply(const as_byte_weights *w, const i32 *b, const u8 *const 
             AS_OPAQUE(ends[r]);
         }
         i64 k = -words;
-        AS_ROLLED for (; CAN_PAIR && is_paired && k < -1; k += 2, b += 2 * vectors * AS_LANES, ahead += 2 * ahead_step) {
+        AS_ROLLED for (; CAN_PAIR && is_paired && k < -1; k += 2, b += 2 * vectors * AS_LANES) {
             const vi32 *row = (const vi32 *)b;
             vi32 held[2 * AS_TILE_VECTORS];
             if (AS_LANES < 16) row = __builtin_memcpy(held, b, 2 * vectors * sizeof(vi32));
-            AS_UNROLLED for (int at = 0; at < 2 * fetched; at += AS_CACHE_LINE) as_fetch(ahead + at);
+            as_fetch_bytes(ahead, 2 * fetched);
+            ahead += 2 * ahead_step;
             AS_UNROLLED for (int r = 0; r < rows; r++) {
                 vi32 x = splat_word(ends[r], k), y = splat_word(ends[r], k + 1);
                 AS_UNROLLED for (int v = 0; v < vectors; v++) {
-                    sums[r * vectors + v] = add_paired_products(sums[r * vectors + v], x, y, row + v, row + vectors + v);
+                    vi32 *sum = &sums[r * vectors + v];
+                    *sum = add_paired_products(*sum, x, y, row + v, row + vectors + v);
                 }
                 AS_KEEP_ORDER;
             }
         }
         AS_ROLLED for (; k < 0; k++, b += vectors * AS_LANES, ahead += ahead_step) {
             vi32 row[AS_TILE_VECTORS];
-            AS_UNROLLED for (int at = 0; at < fetched; at += AS_CACHE_LINE) as_fetch(ahead + at);
+            as_fetch_bytes(ahead, fetched);
             AS_UNROLLED for (int v = 0; v < vectors; v++) row[v] = as_load_i32(b + v * AS_LANES, AS_LANES);
             AS_UNROLLED for (int r = 0; r < rows; r++) {
                 vi32 x = splat_word(ends[r], k);
@@ -132,7 +134,8 @@ AS_INLINE void add_remainders(const remainder *e, const remainder *end, const u8
         i32 *sums = c + e->column;
         i64 word = e->word;
         AS_UNROLLED for (int r = 0; r < rows; r++, sums += c_stride) {
-            as_store_i32(sums, add_products(as_load_i32(sums, AS_LANES), splat_word(segment[r], word), weights), AS_LANES);
+            vi32 total = add_products(as_load_i32(sums, AS_LANES), splat_word(segment[r], word), weights);
+            as_store_i32(sums, total, AS_LANES);
         }
     }
 }
@@ -143,7 +146,9 @@ typedef struct lookahead {
     i64 step;
 } lookahead;
 
-AS_INLINE const i32 *panel_at(const as_byte_weights *w, i64 column) { return w->data + column * w->segments * w->words; }
+AS_INLINE const i32 *panel_at(const as_byte_weights *w, i64 column) {
+    return w->data + column * w->segments * w->words;
+}
 
 /* Stores to `c` the product of `rows` <= AS_TILE_ROWS rows with the panel that starts at `column`, in whole vectors.
  * Segment s of row r is at a[s * AS_TILE_ROWS + r]. `ahead` is moved on past what was fetched. */

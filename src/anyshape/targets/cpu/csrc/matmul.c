@@ -11,6 +11,10 @@ enum {
     /* Few rows wait for memory rather than for arithmetic. Short blocks let the two overlap from the start. */
     FEW_ROWS = 30,
     FEW_ROWS_DEPTH = 48,
+    /* A shallow product waits for its stores. Low, wide blocks make those a few sequential streams. */
+    SHALLOW = 16,
+    SHALLOW_ROWS = 2 * AS_TILE_ROWS,
+    SHALLOW_COLUMNS = 16 * AS_STRIP,
     /* How far ahead a strided matrix is fetched. */
     STREAM_ROWS = 16,
     /* The fewest results that repay a call of the epilogue. */
@@ -189,6 +193,9 @@ int as_matmul(as_context *context, const as_product *p, as_epilogue epilogue) {
     /* Every band of rows has to rebuild a right matrix that is not in panels. Tall bands do so less often. */
     int is_rebuilt = p->storage == AS_STRIDED || p->storage == AS_GROUPS;
     i64 block_rows = as_block_rows(p->rows, is_rebuilt ? 0 : copies_left ? block_depth : depth);
+    if (depth <= SHALLOW && p->columns > AS_STRIP) {
+        block_rows = as_min(p->rows, SHALLOW_ROWS), block_columns = SHALLOW_COLUMNS;
+    }
 
     job j = {p, epilogue, block_depth, 0, block_rows * block_columns, block_depth * AS_STRIP, 0};
     j.worker_size = j.sums_size + j.strip_size + (copies_left ? block_rows * block_depth : 0);

@@ -8,7 +8,7 @@
  * quantised groups of `matmul_groups.h`. */
 typedef enum as_storage { AS_STRIDED, AS_PANELS_F32, AS_PANELS_BF16, AS_PANELS_F16, AS_GROUPS } as_storage;
 
-/* `size` is a multiple of 16, and `bits` is 4 or 8. Groups have no batch, and need a left matrix with contiguous rows. */
+/* `size` is a multiple of 16, and `bits` is 4 or 8. Groups take no batch, and a left matrix with contiguous rows. */
 typedef struct as_groups {
     int size, bits, has_zero_points;
 } as_groups;

@@ -10,7 +10,9 @@ AS_INLINE vf32 zero_points_of(as_groups g, const char *group, i64 column) {
     return AS_CONVERT(AS_CONVERT(as_load_u8(bytes + column, AS_LANES), vi32), vf32);
 }
 
-AS_INLINE const u32 *words_of(as_groups g, const char *group) { return (const u32 *)(group + as_group_header_bytes(g)); }
+AS_INLINE const u32 *words_of(as_groups g, const char *group) {
+    return (const u32 *)(group + as_group_header_bytes(g));
+}
 
 AS_INLINE void dequantize(const as_product *p, i64 k, i64 depth, i64 column, f32 *panels, i64 apart, int bits) {
     const as_groups g = p->groups;
@@ -60,10 +62,12 @@ AS_INLINE void multiply_row(const job *j, i64 row, i64 column, f32 *result, int 
     const char *group = as_group_at(j->product, 0, column);
     const f32 *factors = j->factors + row * j->groups * g.size, *totals = j->totals + row * j->groups;
     for (i64 i = 0; i < j->groups; i++, group += as_group_bytes(g), factors += g.size) {
-        for (i64 at = 0; at < as_group_header_bytes(g); at += AS_CACHE_LINE) as_fetch((u64)group + AS_STREAM_BYTES + at);
+        as_fetch_bytes((u64)group + AS_STREAM_BYTES, AS_STRIP * (sizeof(f32) + sizeof(u8)));
         AS_ROLLED for (i64 c = 0; c < AS_STRIP; c += TOGETHER * AS_LANES) {
             vf32 sums[TOGETHER];
-            AS_UNROLLED for (int v = 0; v < TOGETHER; v++) sums[v] = zero_points_of(g, group, c + v * AS_LANES) * -totals[i];
+            AS_UNROLLED for (int v = 0; v < TOGETHER; v++) {
+                sums[v] = zero_points_of(g, group, c + v * AS_LANES) * -totals[i];
+            }
             const u32 *words = words_of(g, group) + c;
             AS_ROLLED for (i64 k = 0; k < g.size; k += fields, words += AS_STRIP) {
                 vu32 word[TOGETHER];

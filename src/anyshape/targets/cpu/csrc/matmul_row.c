@@ -25,9 +25,7 @@ AS_INLINE void multiply_panels(operands o, f32 *c, int panels, as_storage storag
         vf32 factor = as_splat_f32(*o.a);
         AS_UNROLLED for (int i = 0; i < panels; i++) {
             const char *row = o.b + i * o.apart;
-            AS_UNROLLED for (int at = 0; at < AS_PANEL * as_element_size(storage); at += AS_CACHE_LINE) {
-                as_fetch((u64)row + o.ahead + at);
-            }
+            as_fetch_bytes((u64)row + o.ahead, AS_PANEL * (int)as_element_size(storage));
             AS_UNROLLED for (int v = 0; v < AS_TILE_VECTORS; v++) {
                 t.sums[i * AS_TILE_VECTORS + v] += factor * as_load_weights(row, v, storage);
             }

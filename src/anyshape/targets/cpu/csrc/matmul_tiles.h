@@ -62,7 +62,7 @@ AS_INLINE void multiply_cached(const band *x, const panel *p, f32 *c, int rows, 
     for (u64 ahead = p->ahead; k <= -STEPS_PER_FETCH; k += STEPS_PER_FETCH, ahead += ahead_step) {
         as_fetch(ahead);
         AS_UNROLLED for (int i = 0; i < STEPS_PER_FETCH; i++, b += stride) {
-            AS_UNROLLED for (int at = 0; at < stride; at += AS_CACHE_LINE) as_fetch((u64)b + NEAR_BYTES + at);
+            as_fetch_bytes((u64)b + NEAR_BYTES, (int)stride);
             step(&t, rows, vectors, a, k + i, b, AS_PANELS_F32, 0, 0);
             AS_KEEP_ORDER;
         }
@@ -84,7 +84,7 @@ AS_INLINE void multiply_stored(const band *x, const panel *p, f32 *c, int rows, 
         if (AS_PANEL * as_element_size(storage) > AS_CACHE_LINE) as_fetch(ahead + AS_CACHE_LINE);
         step(&t, rows, AS_TILE_VECTORS, a, k, b, storage, copies, copy);
         if (!copies) continue;
-        AS_UNROLLED for (u64 at = 0; at < AS_PANEL * sizeof(f32); at += AS_CACHE_LINE) as_fetch((u64)copy + 2 * NEAR_BYTES + at);
+        as_fetch_bytes((u64)copy + 2 * NEAR_BYTES, AS_PANEL * sizeof(f32));
         copy += AS_PANEL;
     }
     as_tile_store(&t, rows, AS_TILE_VECTORS, c, x->c_stride);
@@ -99,8 +99,10 @@ AS_INLINE void multiply_stored(const band *x, const panel *p, f32 *c, int rows, 
 #endif
 
 /* Tiles on float32 panels of any width that many tiles share, so that each has little to fetch. */
-#define CACHED_TILE(ROWS, VECTORS) \
-    static void cached_##ROWS##_##VECTORS(const band *x, const panel *p, f32 *c) { multiply_cached(x, p, c, ROWS, VECTORS); }
+#define CACHED_TILE(ROWS, VECTORS)                                                 \
+    static void cached_##ROWS##_##VECTORS(const band *x, const panel *p, f32 *c) { \
+        multiply_cached(x, p, c, ROWS, VECTORS);                                   \
+    }
 #define CACHED_TILES(VECTORS) EACH_HEIGHT(CACHED_TILE, VECTORS)
 #define CACHED_ENTRY(ROWS, VECTORS) [VECTORS - 1][ROWS - 1] = cached_##ROWS##_##VECTORS,
 #define CACHED_ENTRIES(VECTORS) EACH_HEIGHT(CACHED_ENTRY, VECTORS)

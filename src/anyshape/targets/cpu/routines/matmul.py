@@ -128,7 +128,7 @@ class BlockMatmul(CpuRoutine):
         left, groups, stride = operands[0], Groups.of(self.node), row_stride(operands[0])
         assert groups is not None and stride is not None
         fields = [
-            *map(site.number, (dims.product(left.shape[:-1]), left.shape[-1], len(groups.weights))),
+            *map(site.number, (dims.product(left.shape[:-1]), left.shape[-1], operands[1].shape[0])),
             f"{{{site.pointer(left)}, {site.number(stride)}, 1}}",
             f"{{{site.weights(('groups', self.node.prim, *operands[1:]), groups.pack)}, 0, 0}}",
             f"AS_GROUPS, 0, 0, {{{groups.size}, {groups.bits}, {int(groups.has_zero_points)}}}",
