@@ -51,7 +51,8 @@ def main() -> None:
         "--tokenizer", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="a tokenizer.json, or a Hugging Face model"
     )
     options = parser.parse_args()
-    tokenizer = (Tokenizer.from_file if os.path.isfile(options.tokenizer) else Tokenizer.from_pretrained)(options.tokenizer)
+    open_tokenizer = Tokenizer.from_file if os.path.isfile(options.tokenizer) else Tokenizer.from_pretrained
+    tokenizer = open_tokenizer(options.tokenizer)
     prompt, stream = tokenizer.encode(options.prompt).ids, DecodeStream(skip_special_tokens=False)
     if not prompt:
         parser.error("the prompt is empty")

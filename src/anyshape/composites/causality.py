@@ -35,8 +35,10 @@ def _bare(x: Value) -> Value:
 def two_valued(x: Value) -> tuple[Value, float, float] | None:
     """The condition and the two numbers, if `x` is a choice between numbers."""
     x = _bare(x)
-    numbers = [b.splat_of(choice) for choice in x.operands[1:]]
-    return (x.operands[0], *numbers) if x.prim == prims.Map("select") and None not in numbers else None
+    if x.prim != prims.Map("select"):
+        return None
+    then, otherwise = map(b.splat_of, x.operands[1:])
+    return None if None in (then, otherwise) else (x.operands[0], then, otherwise)
 
 
 def split_causal(mask: Value, queries: Dim, keys: Dim) -> tuple[Dim | None, Value | None]:

@@ -34,13 +34,14 @@ class Masking:
     causal: Dim | None = None
 
     def apply(self, scores: Value) -> Value:
-        bias = self.bias
-        kept = self if self.causal is None else self._keeping(causal_mask(*scores.shape[-2:], self.causal))
+        bias, mask = self.bias, self.mask
+        if self.causal is not None:
+            mask = self._keeping(causal_mask(scores.shape[-2], scores.shape[-1], self.causal)).mask
         scores = scores if bias is None else scores + bias
-        if kept.mask is None:
+        if mask is None:
             return scores
         beside_fill = {"replace": None, "replace_first": bias, "add": scores}[self.hiding]
-        return b.where(kept.mask, scores, self.fill if beside_fill is None else beside_fill + self.fill)
+        return b.where(mask, scores, self.fill if beside_fill is None else beside_fill + self.fill)
 
     def cast(self, dtype: DType) -> Masking:
         return self if self.bias is None else replace(self, bias=b.cast(self.bias, dtype))

@@ -119,7 +119,7 @@ def attention(
     if len(qkv_hidden_sizes) not in (0, 3):
         raise b.reject(f"has {len(qkv_hidden_sizes)} qkv_hidden_sizes")
     projected = b.matmul(x, weights) if bias is None else b.matmul(x, weights) + bias
-    sizes = qkv_hidden_sizes or [projected.shape[2] // 3] * 3
+    sizes = dims.as_shape(qkv_hidden_sizes) or [projected.shape[2] // 3] * 3
     q, k, v = (split_heads(part, num_heads) for part in b.split(projected, 2, sizes))
     present = b.stack([k, v], 0) if past is not None or site.wants(1) else None
     if past is not None and present is not None:
