@@ -77,7 +77,7 @@ $(VENV)/executorch: $(VENV)/zoo
 	$(INSTALL) executorch==1.4.1
 	touch $@
 
-.PHONY: test-executorch bench-executorch test-generate
+.PHONY: test-executorch bench-executorch
 
 test-executorch: $(VENV)/executorch
 	$(BIN)/pytest -q suites/test_executorch_writer.py suites/test_executorch_reader.py
