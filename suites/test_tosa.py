@@ -168,7 +168,8 @@ def sample(operand, seed):
 
 
 def compiled(tmp_path, *case):
-    (tmp_path / "model.mlir").write_text(program(*case, erase=True))
+    # The parser's verifier insists on a fixed number of channels to scale.
+    (tmp_path / "model.mlir").write_text(program(*case, erase="per_channel = true" not in case[2]))
     return anyshape.compile(tmp_path / "model.mlir")
 
 
