@@ -12,11 +12,13 @@ from anyshape.passes.one_hot import look_up_one_hot_products
 from anyshape.passes.quantized_products import quantize_products
 from anyshape.passes.rebuild import rebuild
 from anyshape.passes.reciprocals import use_reciprocals
+from anyshape.passes.requantization import shorten_requantization
 
 PASSES: list[Callable[[Graph], Graph]] = [
     rebuild,
     quantize_products,
     simplify_convolutions,
+    shorten_requantization,
     recognise_attention,
     look_up_one_hot_products,
     use_reciprocals,

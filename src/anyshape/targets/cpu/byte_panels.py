@@ -11,6 +11,7 @@ from anyshape.targets.cpu.panels import pack_panels, padded_columns, panel_width
 
 WORD = 4
 _MOST_WEIGHT = 128  # 255 times weights of one sign that add up to this much still fits in 16 bits
+_SMALL_ACTIVATION = 48
 _MOST_UNPAIRED = 0.1  # past this share of pairs, their remainders cost about what pairing saves
 
 
@@ -24,7 +25,13 @@ def _saturates(machine: Machine) -> bool:
     return machine.architecture != "aarch64" and vnni not in machine.features
 
 
-def pack_bytes(weights: Array, machine: Machine) -> Array:
+def stays_whole(activation_zero: int | None, machine: Machine) -> bool:
+    """Whether to find overflows among the activations, which gather about their zero point, and not the weights."""
+    is_small = activation_zero is not None and activation_zero <= _SMALL_ACTIVATION
+    return is_small and _saturates(machine) and "avx2" in machine.features
+
+
+def pack_bytes(weights: Array, machine: Machine, whole: bool = False) -> Array:
     """int8 `[segments, depth, columns]` as the `data` of an `as_byte_weights`. Zeros pad a segment to whole words."""
     segments, depth, columns = weights.shape
     words, padded = -(-depth // WORD), padded_columns(columns, machine)
@@ -35,7 +42,7 @@ def pack_bytes(weights: Array, machine: Machine) -> Array:
 
     vectors = grid.reshape(segments, words, padded // machine.lanes, machine.lanes * WORD)
     is_paired, moved = False, [_remainders(vectors, np.zeros(vectors.shape[:3], bool))]
-    if _saturates(machine):
+    if _saturates(machine) and not whole:
         risky = _overflows(vectors.astype(np.int16))
         moved.append(_remainders(vectors, risky, kept=vectors[risky] >> 1))
         # From here on, no word saturates by itself. Two of them wrap if their total does not fit.

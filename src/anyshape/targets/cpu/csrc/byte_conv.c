@@ -11,7 +11,8 @@ typedef struct job {
     i64 joined, copy_bytes;
     const u8 *padding;
     char *memory;
-    i64 worker_bytes, copies_at;
+    i64 worker_bytes, copies_at, tiles_at, hazards_at;
+    int are_whole;
 } job;
 
 /* The start of a worker's memory. The pointers of a block's rows serve all its columns. */
@@ -59,18 +60,29 @@ static void convolve_block(const void *argument, as_rectangle block, int worker)
     const as_byte_weights *w = &j->weights;
     char *memory = j->memory + worker * j->worker_bytes;
     prepared *own = (prepared *)memory;
-    if (own->row != block.row) locate_rows(j, block.row, block.rows, own->pointers, (u8 *)memory + j->copies_at);
-    own->row = block.row;
-    as_byte_block(w, own->pointers, block, j->epilogue);
+    as_hazards *tiles = j->are_whole ? (as_hazards *)(memory + j->tiles_at) : 0;
+    if (own->row != block.row) {
+        own->row = block.row;
+        locate_rows(j, block.row, block.rows, own->pointers, (u8 *)memory + j->copies_at);
+        as_hazard *room = (as_hazard *)(memory + j->hazards_at);
+        for (i64 r = 0, t = 0; tiles && r < block.rows; r += AS_TILE_ROWS, t++) {
+            tiles[t] = as_find_hazards(w, own->pointers + r * w->segments, as_min(AS_TILE_ROWS, block.rows - r), room);
+            room += tiles[t].end - tiles[t].first;
+        }
+    }
+    as_byte_block(w, own->pointers, tiles, block, j->epilogue);
 }
 
-int as_byte_conv(as_context *context, const as_windows *w, const u8 *fill, const i32 *weights, i64 joined, i64 filters,
-                 as_epilogue epilogue) {
+int as_byte_conv(as_context *context, const as_windows *w, const u8 *fill, const i32 *weights, int are_whole,
+                 i64 joined, i64 filters, as_epilogue epilogue) {
     i64 segments = as_taps(w) / joined, words = as_ceildiv(joined * w->channels, 4), rows = as_pixels(w);
-    job j = {w, {weights, segments, words, filters}, epilogue, joined, as_round_up(4 * words, 16), 0, 0, 0, 0};
+    job j = {.w = w, .weights = {weights, segments, words, filters}, .epilogue = epilogue, .are_whole = are_whole};
+    j.joined = joined, j.copy_bytes = as_round_up(4 * words, 16);
     i64 depth = segments * words, block_rows = as_block_rows(rows, depth), room = as_round_up(block_rows, AS_TILE_ROWS);
     j.copies_at = as_round_up(sizeof(prepared) + room * segments * sizeof(u8 *), AS_ALIGNMENT);
-    j.worker_bytes = j.copies_at + as_round_up(room * segments * j.copy_bytes, AS_ALIGNMENT);
+    j.tiles_at = j.copies_at + as_round_up(room * segments * j.copy_bytes, AS_ALIGNMENT);
+    j.hazards_at = j.tiles_at + room / AS_TILE_ROWS * sizeof(as_hazards);
+    j.worker_bytes = as_round_up(j.hazards_at + (are_whole ? room * depth * sizeof(as_hazard) : 0), AS_ALIGNMENT);
     i64 workers = context->threads * j.worker_bytes;
     j.memory = as_scratch(context, workers + j.copy_bytes);
     if (!j.memory) return AS_OUT_OF_MEMORY;

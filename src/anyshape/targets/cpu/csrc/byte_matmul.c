@@ -16,7 +16,7 @@ static void multiply_block(const void *argument, as_rectangle block, int worker)
     const job *j = argument;
     const u8 *pointers[AS_MOST_BLOCK_ROWS];
     for (i64 r = 0; r < block.rows; r++) pointers[r] = j->left + (block.row + r) * j->row_stride;
-    as_byte_block(&j->weights, pointers, block, j->epilogue);
+    as_byte_block(&j->weights, pointers, 0, block, j->epilogue);
 }
 
 int as_byte_matmul(as_context *context, const u8 *left, i64 row_stride, i64 rows, i64 words, const i32 *weights,

@@ -140,6 +140,25 @@ AS_INLINE void add_remainders(const remainder *e, const remainder *end, const u8
     }
 }
 
+/* Neither the low seven bits of the activations nor the top one can overflow by themselves. */
+AS_INLINE vi32 add_exact_products(vi32 sums, vi32 activations, vi32 weights) {
+    return add_products(add_products(sums, activations & 0x7f7f7f7f, weights), activations & ~0x7f7f7f7f, weights);
+}
+
+/* Replaces what `multiply` added for a word, or for a pair of them, by the true products. */
+AS_INLINE void correct(const u8 *row, i64 word, int is_paired, const vi32 *b, i64 vectors, i32 *c) {
+    vi32 x = splat_word(row, word), y = splat_word(row, word + is_paired), zero = as_splat_i32(0);
+    AS_ROLLED for (i64 v = 0; v < vectors; v++, b++, c += AS_LANES) {
+        vi32 sums = add_exact_products(as_load_i32(c, AS_LANES), x, *b);
+        if (is_paired) {
+            sums = add_exact_products(sums, y, b[vectors]) - add_paired_products(zero, x, y, b, b + vectors);
+        } else {
+            sums -= add_products(zero, x, *b);
+        }
+        as_store_i32(c, sums, AS_LANES);
+    }
+}
+
 /* Where a tile should fetch weights that are needed later: from `address`, at `step` bytes for each word of depth. */
 typedef struct lookahead {
     u64 address;
@@ -153,11 +172,11 @@ AS_INLINE const i32 *panel_at(const as_byte_weights *w, i64 column) {
 /* Stores to `c` the product of `rows` <= AS_TILE_ROWS rows with the panel that starts at `column`, in whole vectors.
  * Segment s of row r is at a[s * AS_TILE_ROWS + r]. `ahead` is moved on past what was fetched. */
 static void multiply_tile(const as_byte_weights *w, i64 column, const u8 *const *a, i64 rows, i32 *c, i64 c_stride,
-                          lookahead *ahead) {
+                          lookahead *ahead, const as_hazards *hazards) {
     /* After the panels: whether they are paired, where each one's remainders start and the last one's end, and the
      * remainders. */
     const i32 *panel = panel_at(w, column), *after = panel_at(w, as_ceildiv(w->columns, AS_LANES) * AS_LANES);
-    const i32 is_paired = after[0], *starts = after + 1;
+    const i32 is_paired = hazards ? hazards->is_paired : after[0], *starts = after + 1;
     i64 vectors = as_panel_width(column, w->columns) / AS_LANES;
     for (i64 r = 0; r < rows; r += PASS_ROWS) {
 #define MULTIPLY(ROWS, VECTORS) \
@@ -167,13 +186,22 @@ static void multiply_tile(const as_byte_weights *w, i64 column, const u8 *const 
     }
     ahead->address += ahead->step * w->segments * w->words;
 
+    if (hazards) {
+        for (const as_hazard *h = hazards->first; h < hazards->end; h++) {
+            const i32 *b = panel + (h->pointer / AS_TILE_ROWS * w->words + h->word) * vectors * AS_LANES;
+            i32 *sums = c + h->pointer % AS_TILE_ROWS * c_stride;
+            correct(a[h->pointer], h->word, is_paired && h->word + 1 < w->words, (const vi32 *)b, vectors, sums);
+        }
+        return;
+    }
     const remainder *all = (const remainder *)(starts + as_ceildiv(w->columns, AS_PANEL) + 1);
     const remainder *first = all + starts[column / AS_PANEL], *end = all + starts[column / AS_PANEL + 1];
 #define ADD_REMAINDERS(ROWS, UNUSED) add_remainders(first, end, a, c, c_stride, ROWS)
     if (first < end) AS_WITH_TILE_ROWS(rows, 0, ADD_REMAINDERS)
 }
 
-void as_byte_block(const as_byte_weights *w, const u8 *const *pointers, as_rectangle block, as_epilogue epilogue) {
+void as_byte_block(const as_byte_weights *w, const u8 *const *pointers, const as_hazards *hazards, as_rectangle block,
+                   as_epilogue epilogue) {
     i64 tiles = as_ceildiv(block.rows, AS_TILE_ROWS), panels = as_ceildiv(block.columns, AS_PANEL);
     lookahead ahead[AS_STRIP / AS_PANEL];
     for (i64 i = 0; i < panels; i++) {
@@ -188,8 +216,10 @@ void as_byte_block(const as_byte_weights *w, const u8 *const *pointers, as_recta
             i64 rows = as_min(AS_TILE_ROWS, count - done);
             const u8 *const *a = pointers + (first + done - block.row) * w->segments;
             for (i64 i = 0; i < panels; i++) {
-                multiply_tile(w, block.column + i * AS_PANEL, a, rows, &sums[done][i * AS_PANEL], AS_STRIP, &ahead[i]);
+                i32 *c = &sums[done][i * AS_PANEL];
+                multiply_tile(w, block.column + i * AS_PANEL, a, rows, c, AS_STRIP, &ahead[i], hazards);
             }
+            if (hazards) hazards++;
         }
         as_finish(epilogue, first, count, block.column, block.columns, sums, AS_STRIP);
     }

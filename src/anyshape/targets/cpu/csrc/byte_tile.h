@@ -6,7 +6,10 @@
  *
  * Without VNNI, x86 adds neighbouring products in 16 bits, and saturates. So where a vector of weights could overflow,
  * its panel holds half of it, and the other half follows the panels in a list of remainders. Weights that are small
- * enough are also marked as paired: the sums of two words then meet in 16 bits, which saves a sixth of the work. */
+ * enough are also marked as paired: the sums of two words then meet in 16 bits, which saves a sixth of the work.
+ *
+ * Activations that are mostly small, as after a ReLU, allow the converse. The weights stay whole, and the few words of
+ * the activations that could overflow are found at run time and corrected. */
 #ifndef AS_BYTE_TILE_H
 #define AS_BYTE_TILE_H
 
@@ -18,8 +21,24 @@ typedef struct as_byte_weights {
     i64 segments, words, columns;
 } as_byte_weights;
 
+/* A word of the activations, and the next if they are paired. `pointer` is its row's and segment's place among those of
+ * its tile. */
+typedef struct as_hazard {
+    i32 pointer, word;
+} as_hazard;
+
+typedef struct as_hazards {
+    const as_hazard *first, *end;
+    int is_paired;
+} as_hazards;
+
+/* Lists the hazards of `rows` <= AS_TILE_ROWS rows in `room`, which could hold one for each of their words. */
+as_hazards as_find_hazards(const as_byte_weights *, const u8 *const *pointers, i64 rows, as_hazard *room);
+
 /* Multiplies a block of at most AS_STRIP columns, and finishes it. `pointers` has those of each AS_TILE_ROWS rows in
- * turn: among them, segment s of row r is at s * AS_TILE_ROWS + r. */
-void as_byte_block(const as_byte_weights *, const u8 *const *pointers, as_rectangle block, as_epilogue);
+ * turn: among them, segment s of row r is at s * AS_TILE_ROWS + r. Whole weights need `hazards` for each such
+ * tile, and for the others it is null. */
+void as_byte_block(const as_byte_weights *, const u8 *const *pointers, const as_hazards *hazards, as_rectangle block,
+                   as_epilogue);
 
 #endif

@@ -16,7 +16,7 @@ from anyshape.dtypes import I8, I32
 from anyshape.ir import Array, Inference, Node, TensorType, Value
 from anyshape.kernels.buffers import Ref
 from anyshape.passes.rebuild import Rebuilder
-from anyshape.targets.cpu.byte_panels import activation_type, pack_bytes
+from anyshape.targets.cpu.byte_panels import activation_type, pack_bytes, stays_whole
 from anyshape.targets.cpu.machine import Machine
 from anyshape.targets.cpu.routines.base import CpuRoutine, Site
 from anyshape.targets.cpu.routines.byte_matmul import with_signedness
@@ -86,13 +86,13 @@ class ByteConvolution(CpuRoutine, Windowed):
         assert isinstance(conv, ByteConv)
         count, channels, *sizes = filters.shape
         joined = sizes[-1] if conv.window.dilations[-1] == 1 and channels < _LONG_TAP else 1
+        whole = stays_whole(b.splat_of(self.node.operands[2]), self.machine)
 
         def pack() -> Array:
             rows = filters.transpose(*range(2, filters.ndim), 1, 0)
-            return pack_bytes(rows.reshape(-1, joined * channels, count), self.machine)
+            return pack_bytes(rows.reshape(-1, joined * channels, count), self.machine, whole)
 
-        packed = site.weights(("byte_conv", weights, joined), pack)
+        packed = site.weights(("byte_conv", weights, joined, whole), pack)
         windows = self.windows(x, sizes, conv.window, site)
-        return (
-            f"as_byte_conv({site.context}, {windows}, {site.pointer(fill)}, {packed}, {joined}, {count}, {site.result})"
-        )
+        arguments = site.context, windows, site.pointer(fill), packed, int(whole), joined, count, site.result
+        return f"as_byte_conv({', '.join(map(str, arguments))})"
