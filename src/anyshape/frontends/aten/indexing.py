@@ -225,18 +225,15 @@ def nonzero_static(x: Value, size: DimLike, fill_value: int = -1) -> Value:
 
 def _count_before(rows: Value, values: Value, right: bool) -> Value:
     """For each of `values`, `[..., m]`, how many elements of its sorted row, `[..., n]`, precede it: by bisection."""
-    length = rows.shape[-1]
-    rows = b.pad(rows, [0] * rows.rank, [0] * (rows.rank - 1) + [1])
 
-    def halve(count: Value, step: Dim) -> list[Value | Dim]:
-        probe = b.take_along(rows, count + (step - 1), -1, checked=False)
+    def halve(count: Value, candidates: Dim) -> list[Value | Dim]:
+        half = candidates // 2
+        probe = b.take_along(rows, count + (half - 1), -1, checked=False)
         precedes = ~(probe > values) if right else ~(probe >= values)
-        return [
-            b.where(precedes & (count + step <= length), count + step, count),
-            dims.select(step > 1, (step + 1) // 2, 0),
-        ]
+        return [b.where(precedes, count + half, count), candidates - half]
 
-    return b.while_loop([b.full(values.shape, 0, I64), (length + 1) // 2], lambda _, step: step >= 1, halve)[0]
+    start: list[Value | Dim] = [b.full(values.shape, 0, I64), rows.shape[-1] + 1]
+    return b.while_loop(start, lambda _, candidates: candidates > 1, halve)[0]
 
 
 @rule("searchsorted")

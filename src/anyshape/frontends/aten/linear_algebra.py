@@ -1,6 +1,7 @@
 """Factorisations and solvers for batches of small matrices, as loops of whole-matrix steps.
 
 The `_ex` operators also give LAPACK's `info`: for each matrix 0, or the place, from 1, of the first bad pivot.
+A result given as None serves only the backward pass.
 """
 
 from __future__ import annotations
@@ -107,13 +108,13 @@ def lu_solve(lu: Value, pivots: Value, rhs: Value, left: bool = True, adjoint: b
 
 
 @rule("_linalg_solve_ex")
-def solve(a: Value, rhs: Value, left: bool = True, check_errors: bool = False) -> tuple[Value, ...]:
+def solve(a: Value, rhs: Value, left: bool = True, check_errors: bool = False) -> tuple[Value | None, ...]:
     lu, pivots, info = lu_factor(a, True, check_errors)
     if rhs.rank == 1 or (rhs.rank == a.rank - 1 and all(map(b.prove, map(dims.eq, rhs.shape, a.shape)))):
-        return b.squeeze(lu_solve(lu, pivots, b.unsqueeze(rhs, -1)), -1), lu, pivots, info
+        return b.squeeze(lu_solve(lu, pivots, b.unsqueeze(rhs, -1)), -1), None, None, info
     if rhs.rank == a.rank - 1:
         b.require(dims.any_of(map(dims.ne, rhs.shape, a.shape)), "was traced for matrices, and is given vectors")
-    return lu_solve(lu, pivots, rhs, left), lu, pivots, info
+    return lu_solve(lu, pivots, rhs, left), None, None, info
 
 
 def _identity(like: Value) -> Value:
@@ -126,23 +127,22 @@ def inverse(a: Value, check_errors: bool = False) -> tuple[Value, Value]:
     return lu_solve(lu, pivots, _identity(a)), info
 
 
-def _signed_pivots(a: Value) -> tuple[Value, Value, Value]:
-    """Numbers whose product is the determinant, and the factorisation."""
+def _signed_pivots(a: Value) -> Value:
+    """Numbers whose product is the determinant."""
     lu, pivots, _ = lu_factor(a)
     heads = diagonal(lu, 0, -2, -1)
-    return b.where(b.equal(b.cast(pivots, I64), b.iota(_order(a)) + 1), heads, -heads), lu, pivots
+    return b.where(b.equal(b.cast(pivots, I64), b.iota(_order(a)) + 1), heads, -heads)
 
 
 @rule("_linalg_det")
-def determinant(a: Value) -> tuple[Value, ...]:
-    factors, *factorisation = _signed_pivots(a)
-    return b.reduce("mul", factors, -1), *factorisation
+def determinant(a: Value) -> tuple[Value | None, ...]:
+    return b.reduce("mul", _signed_pivots(a), -1), None, None
 
 
 @rule("_linalg_slogdet")
-def log_determinant(a: Value) -> tuple[Value, ...]:
-    factors, *factorisation = _signed_pivots(a)
-    return b.reduce("mul", b.sign(factors), -1), b.reduce("add", b.log(b.absolute(factors)), -1), *factorisation
+def log_determinant(a: Value) -> tuple[Value | None, ...]:
+    factors = _signed_pivots(a)
+    return b.reduce("mul", b.sign(factors), -1), b.reduce("add", b.log(b.absolute(factors)), -1), None, None
 
 
 @rule("linalg_cholesky_ex")

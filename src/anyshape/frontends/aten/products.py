@@ -47,6 +47,12 @@ def linear(x: Value, weight: Value, bias: Value | None = None) -> Value:
     return b.matmul(x, columns) if bias is None else addmm(bias, x, columns)
 
 
+@rule("bilinear")
+def bilinear(x: Value, y: Value, weight: Value, bias: Value | None = None) -> Value:
+    product = contraction.einsum("...i,oij,...j->...o", [x, weight, y])
+    return product if bias is None else product + bias
+
+
 @rule("einsum")
 def einsum(equation: str, operands: Sequence[Value], path: Sequence[int] | None = None) -> Value:
     return contraction.einsum(equation, promote(*operands))

@@ -55,6 +55,15 @@ def dropout(x: Value, p: float, train: bool) -> Value:
     return native_dropout(x, p, train)[0]
 
 
+@rule("rrelu_with_noise_functional")
+def random_relu(
+    x: Value, noise: Value, lower: float = 1 / 8, upper: float = 1 / 3, training: bool = False
+) -> tuple[Value, Value]:
+    slope = random.uniform(x.shape, x.dtype, lower, upper) if training else b.tensor((lower + upper) / 2, x.dtype)
+    factor = b.where(x <= 0, slope, 1)
+    return x * factor, factor if training else noise
+
+
 @rule("multinomial")
 def multinomial(weights: Value, count: DimLike, replacement: bool = False) -> Value:
     logits = b.log(b.cast(weights, F32))

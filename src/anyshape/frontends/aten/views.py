@@ -29,7 +29,7 @@ def to(x: Value, dtype: DType | None = None) -> Value:
 
 
 @rule("prims::convert_element_type", "to.dtype")
-def to_dtype(x: Value, dtype: DType, non_blocking: bool = False, copy: bool = False) -> Value:
+def to_dtype(x: Value, dtype: DType, *storage_options: object) -> Value:
     return b.cast(x, dtype)
 
 
