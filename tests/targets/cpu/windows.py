@@ -119,6 +119,7 @@ CASES = {
             Layer(16, 16, (3,), None, (40,)),
             Layer(1, 34, (16,), (8,), pad=8),
             Layer(72, 48, (9,), groups=3),
+            Layer(72, 24, (64,), groups=2),
             depthwise(72, (3,), None, (9,)),
             depthwise(20, (31,)),
             transposed(40, 12, (8,), (4,), 2),

@@ -9,6 +9,7 @@ typedef struct job {
     as_byte_weights weights;
     as_epilogue epilogue;
     i64 joined, copy_bytes;
+    as_span in_place; /* the positions along a line whose segments need no copy */
     const u8 *padding;
     char *memory;
     i64 worker_bytes, copies_at, tiles_at, hazards_at;
@@ -37,20 +38,33 @@ AS_INLINE const u8 *segment_at(const job *j, const u8 *line, i64 x, u8 **copies)
     return copy;
 }
 
-static void locate_rows(const job *j, i64 first, i64 rows, const u8 **pointers, u8 *copies) {
+static void locate_pixel(const job *j, as_pixel p, const u8 **to, u8 **copies) {
     const as_windows *w = j->w;
-    as_pixel p = as_pixel_at(w, first);
-    for (i64 r = 0; r < rows; r++) {
-        const u8 **to = pointers + r / AS_TILE_ROWS * AS_TILE_ROWS * j->weights.segments + r % AS_TILE_ROWS;
-        for (i64 i = 0, z = as_coordinate(&w->z, p.z); i < w->z.size; i++, z += w->z.dilation) {
-            for (i64 k = 0, y = as_coordinate(&w->y, p.y); k < w->y.size; k++, y += w->y.dilation) {
-                i64 at = p.image * w->batch_stride + z * w->z.stride + y * w->y.stride;
-                const u8 *line = as_on_axis(&w->z, z) && as_on_axis(&w->y, y) ? (const u8 *)w->data + at : 0;
-                for (i64 tap = 0; tap < w->x.size; tap += j->joined, to += AS_TILE_ROWS) {
-                    *to = segment_at(j, line, as_coordinate(&w->x, p.x) + tap * w->x.dilation, &copies);
-                }
+    for (i64 i = 0, z = as_coordinate(&w->z, p.z); i < w->z.size; i++, z += w->z.dilation) {
+        for (i64 k = 0, y = as_coordinate(&w->y, p.y); k < w->y.size; k++, y += w->y.dilation) {
+            i64 at = p.image * w->batch_stride + z * w->z.stride + y * w->y.stride;
+            const u8 *line = as_on_axis(&w->z, z) && as_on_axis(&w->y, y) ? (const u8 *)w->data + at : 0;
+            for (i64 tap = 0; tap < w->x.size; tap += j->joined, to += AS_TILE_ROWS) {
+                *to = segment_at(j, line, as_coordinate(&w->x, p.x) + tap * w->x.dilation, copies);
             }
         }
+    }
+}
+
+/* Between pixels that are read in place, each pointer just moves on from the last. */
+static void locate_rows(const job *j, i64 first, i64 rows, const u8 **pointers, u8 *copies) {
+    const as_windows *w = j->w;
+    i64 size = AS_TILE_ROWS * j->weights.segments, advance = w->x.step * w->x.stride;
+    const u8 **last = 0;
+    as_pixel p = as_pixel_at(w, first);
+    for (u64 r = 0; r < (u64)rows; r++) {
+        const u8 **to = pointers + r / AS_TILE_ROWS * size + r % AS_TILE_ROWS;
+        if (last && p.x > j->in_place.first && p.x < j->in_place.end) {
+            AS_ROLLED for (i64 s = 0; s < size; s += AS_TILE_ROWS) to[s] = last[s] == j->padding ? last[s] : last[s] + advance;
+        } else {
+            locate_pixel(j, p, to, &copies);
+        }
+        last = to;
         if (++p.x == w->x.positions) as_next_line(w, &p);
     }
 }
@@ -78,6 +92,8 @@ int as_byte_conv(as_context *context, const as_windows *w, const u8 *fill, const
     i64 segments = as_taps(w) / joined, words = as_ceildiv(joined * w->channels, 4), rows = as_pixels(w);
     job j = {.w = w, .weights = {weights, segments, words, filters}, .epilogue = epilogue, .are_whole = are_whole};
     j.joined = joined, j.copy_bytes = as_round_up(4 * words, 16);
+    j.in_place = as_interior(&w->x);
+    if (joined * w->channels % 4) j.in_place.end = joined > 1 ? j.in_place.end - 3 : 0;
     i64 depth = segments * words, block_rows = as_block_rows(rows, depth), room = as_round_up(block_rows, AS_TILE_ROWS);
     j.copies_at = as_round_up(sizeof(prepared) + room * segments * sizeof(u8 *), AS_ALIGNMENT);
     j.tiles_at = j.copies_at + as_round_up(room * segments * j.copy_bytes, AS_ALIGNMENT);

@@ -1,5 +1,6 @@
 /* Direct convolution. A band of pixels that touches no padding is read in place, through a table of tap offsets.
- * Only a band on the border is copied, into patches that have the zeros written out. */
+ * Only a band on the border is copied, into patches that have the zeros written out. Where those would be
+ * larger than the input, that is padded as a whole instead. */
 #include "conv_product.h"
 
 #define BLOCK_ROWS 96
@@ -201,10 +202,19 @@ static void divide(job *j, int threads) {
     j->input_share = as_min(j->w.x.step * j->w.x.stride, 2 * j->w.channels) * j->chunk_rows / j->strip_panels;
 }
 
-static int has_border(const job *j) {
+static void find_interior(job *j) {
+    j->inside[0] = as_interior(&j->w.z), j->inside[1] = as_interior(&j->w.y), j->inside[2] = as_interior(&j->w.x);
+}
+
+AS_INLINE i64 length_within(as_span s, i64 end) { return as_max(as_min(s.end, end) - as_max(s.first, 0), 0); }
+
+/* About how many pixels share a band with one on the border. It is 0 only if none does. */
+static i64 patched_pixels(const job *j) {
     const as_windows *w = &j->w;
-    as_pixel last = {0, w->z.positions - 1, w->y.positions - 1, w->x.positions - 1};
-    return !is_interior(j, (as_pixel){0, 0, 0, 0}) || !is_interior(j, last);
+    i64 width = length_within(j->inside[2], w->x.positions);
+    if (width < w->x.positions) width = as_max(width - (AS_TILE_ROWS - 1), 0);
+    i64 lines = length_within(j->inside[0], w->z.positions) * length_within(j->inside[1], w->y.positions);
+    return j->pixels - w->batch * lines * width;
 }
 
 int as_conv(as_context *context, const as_windows *windows, const as_filters *f, as_epilogue epilogue) {
@@ -218,21 +228,32 @@ int as_conv(as_context *context, const as_windows *windows, const as_filters *f,
     j.packed_steps = as_taps(w) * tap_steps;
     j.skipped_steps = trim_taps(&j.w) * tap_steps;
     j.steps = as_taps(w) * tap_steps;
-    j.inside[0] = as_interior(&w->z), j.inside[1] = as_interior(&w->y), j.inside[2] = as_interior(&w->x);
     j.columns = f->width * f->fold, j.padded_columns = as_round_up(j.columns, AS_LANES);
     j.group_panels = as_ceildiv(j.columns, AS_PANEL), j.panels = j.group_panels * f->groups;
     divide(&j, context->threads);
 
-    i64 patches = has_border(&j) ? j.block_rows * as_round_up(as_taps(w) * w->channels, AS_LANES) + AS_LANES : 0;
+    find_interior(&j);
+    const as_windows unpadded = j.w, padded = as_padded_layout(j.w);
+    /* Planes are patched an element at a time. The sizes are floats, as a vast dilation could overflow them. */
+    f64 patched = (f64)patched_pixels(&j) * (f64)(as_taps(w) * (w->channel_stride == 1 ? 1 : 4));
+    int pads = patched > (f64)w->batch * (f64)padded.z.extent * (f64)padded.y.extent * (f64)padded.x.extent;
+    i64 copy = pads ? as_round_up(padded.batch * padded.batch_stride, AS_CONV_LINE) : 0;
+    i64 patches = patched > 0 && !pads ? j.block_rows * as_round_up(as_taps(w) * w->channels, AS_LANES) + AS_LANES : 0;
     j.sums_at = as_round_up(sizeof(prepared) + j.block_rows / AS_TILE_ROWS * sizeof(as_band), AS_ALIGNMENT);
     j.patches_at = j.sums_at + as_round_up((j.chunk_rows * j.stride + 2 * AS_LANES) * sizeof(f32), AS_ALIGNMENT);
     j.worker_bytes = j.patches_at + as_round_up(patches * sizeof(f32), AS_ALIGNMENT);
-    j.memory = as_scratch(context, context->threads * j.worker_bytes + 2 * j.steps * sizeof(i64));
+    i64 workers = context->threads * j.worker_bytes;
+    j.memory = as_scratch(context, workers + copy * sizeof(f32) + 2 * j.steps * sizeof(i64));
     if (!j.memory) return AS_OUT_OF_MEMORY;
-    i64 *offsets = (i64 *)(j.memory + context->threads * j.worker_bytes);
+    if (pads) {
+        j.w = padded, j.w.data = j.memory + workers;
+        as_copy_padded(context, &unpadded, w);
+        find_interior(&j);
+    }
+    i64 *offsets = (i64 *)(j.memory + workers + copy * sizeof(f32));
     list_offsets(&j, offsets, offsets + j.steps);
     j.offsets = offsets, j.patch_offsets = offsets + j.steps;
-    for (int worker = 0; worker < context->threads; worker++) ((prepared *)(j.memory + worker * j.worker_bytes))->block = -1;
+    for (i64 at = 0; at < workers; at += j.worker_bytes) ((prepared *)(j.memory + at))->block = -1;
 
     i64 tasks = as_ceildiv(j.pixels, j.block_rows) * j.strips;
     as_parallel_flushing(context, run_task, &j, tasks);

@@ -1,4 +1,4 @@
-/* The matrix product inside both direct and Winograd convolution. */
+/* The parts of convolution, and above all the matrix product inside both its direct and its Winograd form. */
 #ifndef AS_CONV_PRODUCT_H
 #define AS_CONV_PRODUCT_H
 
@@ -46,6 +46,10 @@ AS_INLINE f64 as_conv_cycles(const as_windows *w, const as_filters *f) {
     i64 vectors = as_ceildiv(f->width * f->fold, AS_LANES);
     return 0.5 * (f64)as_pixels(w) * (f64)(as_taps(w) * (w->channels / f->fold) * vectors);
 }
+
+/* The same windows over a dense copy that holds their padding, of `batch * batch_stride` elements. */
+as_windows as_padded_layout(as_windows);
+void as_copy_padded(as_context *, const as_windows *from, const as_windows *to);
 
 /* Gives -1, having done nothing, where direct convolution would be faster. */
 int as_conv_winograd(as_context *, const as_windows *, const as_filters *, as_epilogue);
