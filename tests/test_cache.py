@@ -38,10 +38,16 @@ def test_racing_writers_never_show_a_partial_file(small):
         assert set(pool.map(read, range(400))) == {b"x" * 10_000}
 
 
+@pytest.mark.parametrize("damaged", [b"", b"goo", b"evil!!!!"])
+def test_damaged_code_is_made_again(small, damaged):
+    cache.CODE.get("key", lambda path: path.write_text("good")).write_bytes(damaged)
+    assert cache.CODE.read(cache.CODE.get("key", lambda path: path.write_text("again"))) == b"again"
+
+
 def test_a_home_that_cannot_be_written_is_no_obstacle(tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setenv("ANYSHAPE_CACHE", str(tmp_path / "file" / "cache"))
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     made = cache.CODE.get("key", lambda path: path.write_text("kept"))
-    assert made.read_text() == "kept"
+    assert cache.CODE.read(made) == b"kept"
     assert made.is_relative_to(tmp_path)

@@ -10,6 +10,7 @@ import os
 import shutil
 import tempfile
 import time
+import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,6 +27,10 @@ def digest(*parts: str | bytes) -> str:
         hashed.update(b"%d:" % len(data))
         hashed.update(data)
     return hashed.hexdigest()[:40]
+
+
+def _seal(data: bytes) -> bytes:
+    return zlib.crc32(data, 1).to_bytes(4, "little")
 
 
 def root() -> Path:
@@ -55,11 +60,13 @@ class Cache:
     """One folder of the cache. The environment variable ANYSHAPE_<NAME>_CACHE_MB overrides its limit.
 
     Another process may be about to open a file that it has just looked up, so one used within `grace_seconds` stays.
+    Each file of a `sealed` cache ends with a checksum, so that one which is damaged counts as missing.
     """
 
     name: str
     default_megabytes: int
     grace_seconds: float
+    sealed: bool = False
 
     @property
     def folder(self) -> Path:
@@ -74,7 +81,7 @@ class Cache:
         path = self.folder / key
         try:
             os.utime(path)
-            return path if path.stat().st_size else None
+            return None if self.sealed and _seal((data := path.read_bytes())[:-4]) != data[-4:] else path
         except OSError:
             return None
 
@@ -86,12 +93,18 @@ class Cache:
         with tempfile.TemporaryDirectory(prefix="partial-", dir=self.folder) as scratch:
             made = Path(scratch, key)
             produce(made)
+            if self.sealed:
+                made.write_bytes((data := made.read_bytes()) + _seal(data))
             size = made.stat().st_size
             made.replace(self.folder / key)
         # Listing the folder costs more than making a small file, so it is done about once for each 1% of the limit.
         if int(digest(key), 16) % (self.limit // 100 + 1) < size:
             self._evict(key)
         return self.folder / key
+
+    def read(self, path: Path) -> bytes:
+        """A file's content, as it was produced."""
+        return path.read_bytes()[: -4 if self.sealed else None]
 
     def entries(self) -> Iterator[tuple[Path, os.stat_result]]:
         for path in self.folder.glob("*"):
@@ -114,5 +127,5 @@ class Cache:
         shutil.rmtree(self.folder, ignore_errors=True)
 
 
-CODE = Cache("code", 512, grace_seconds=600)
+CODE = Cache("code", 512, grace_seconds=600, sealed=True)
 MODELS = Cache("models", 8192, grace_seconds=0)

@@ -38,10 +38,11 @@ def folder(tmp_path_factory):
 
 
 def test_magika(folder):
-    ours, theirs = both("magika", folder)
-    assert [label for label, _ in ours] == [label for label, _ in theirs]
-    assert {"python", "c", "markdown"} <= {label for label, _ in ours}
-    np.testing.assert_allclose([score for _, score in ours], [score for _, score in theirs], atol=1e-4)
+    (labels, scores), (their_labels, their_scores) = both("magika", folder)
+    assert labels == their_labels
+    assert {"python", "c", "markdown"} <= set(labels)
+    # Each file is scored in a batch and alone. ONNX Runtime's own two scores can differ by more than 1e-3.
+    np.testing.assert_allclose(scores, np.clip(scores, their_scores.min(0), their_scores.max(0)), rtol=0, atol=1e-4)
 
 
 def test_rapidocr(folder):

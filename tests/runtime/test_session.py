@@ -53,7 +53,7 @@ def test_state_is_read_set_and_reset():
     assert {name: value.shape for name, value in one.state.items()} == {"past.0": (1, 2, 0, 3), "past.1": (1, 1)}
     one(keys(0, 4), 0)
     saved = dict(one.state)
-    other.state.update(saved)
+    other.state = saved
     other.state["past.0"] = other.state["past.0"][:, :, :2]
     one(keys(1), 0)
     other(keys(2), 0)

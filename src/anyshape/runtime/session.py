@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import threading
 import weakref
-from collections.abc import Iterator, MutableMapping
+from collections.abc import Iterator, Mapping, MutableMapping
 from typing import Any
 
 import numpy as np
@@ -39,6 +39,14 @@ class Session(Caller):
     @property
     def state(self) -> State:
         return State(self)
+
+    @state.setter
+    def state(self, values: Mapping[str, Any]) -> None:
+        """Replaces the whole state: what is not given starts afresh. If a value is refused, nothing changes."""
+        replacement = Session(self._program)
+        replacement.state.update(values)
+        self.reset()
+        self.state.update({name: replacement.state[name] for name in values})
 
     def reset(self) -> None:
         """Takes the state back to how it starts."""

@@ -109,7 +109,9 @@ def shared_library(units: Sequence[Unit], *, resident: bool = False) -> bytes:
     machine = units[0].machine
     key = cache.digest(str(resident), *(unit.key for unit in units)) + library_suffix(machine)
     toolchain = toolchain_for(machine)
-    return cache.CODE.get(key, lambda output: toolchain.link(objects(units), output, resident=resident)).read_bytes()
+    return cache.CODE.read(
+        cache.CODE.get(key, lambda output: toolchain.link(objects(units), output, resident=resident))
+    )
 
 
 def model_units(source: str, machine: Machine) -> list[Unit]:

@@ -65,9 +65,13 @@ class CExport:
         renaming = [f"-D{symbol}={tag}_{symbol}" for symbol in _declared(sorted(CSRC.glob("*.h")))]
         units = [build.Unit(machine, s, flags=(build.HIDDEN, *renaming)) for s in (self._code, *self._routines)]
         units += build.runtime_units(machine, _RUNTIME / "interface.c", flags=[build.HIDDEN])
-        objects, toolchain = build.objects(units), toolchain_for(machine)
+        toolchain = toolchain_for(machine)
         shared = f"{'' if machine.system == 'windows' else 'lib'}{name}{build.library_suffix(machine)}"
         with tempfile.TemporaryDirectory() as scratch:
+            (members := Path(scratch, "objects")).mkdir()
+            objects = [members / f"{u.source.stem if isinstance(u.source, Path) else f'{name}-code'}.o" for u in units]
+            for member, cached in zip(objects, build.objects(units), strict=True):
+                member.write_bytes(cache.CODE.read(cached))
             toolchain.link(objects, Path(scratch, shared), resident=True, name=shared)
             toolchain.archive(objects, Path(scratch, f"lib{name}.a"))
             self._write_common()
