@@ -13,8 +13,9 @@ enum { AS_PARALLEL_COST = 6000, AS_TASK_COST = 2000 };
 /* The usual `own_rows`: each thread reads all the weights, but keeps its own rows in cache from product to product. */
 enum { AS_OWN_ROWS = 48 };
 
-/* The rows of a block should stay in the second-level cache, yet be enough to hide fetching the weights. */
-enum { AS_BLOCK_BYTES = 384 << 10, AS_LEAST_BLOCK_ROWS = 96, AS_MOST_BLOCK_ROWS = 384 };
+/* The rows of a block should stay in the second-level cache, yet be enough to hide fetching the weights. That cache
+ * is 1 MB or more beside AVX-512, and often half that elsewhere. */
+enum { AS_BLOCK_BYTES = (AS_LANES == 16 ? 384 : 256) << 10, AS_LEAST_BLOCK_ROWS = 96, AS_MOST_BLOCK_ROWS = 384 };
 /* How far ahead of itself a tile fetches a panel that no other tile shares. */
 enum { AS_STREAM_BYTES = 4096 / (AS_STRIP / AS_PANEL) };
 
