@@ -59,7 +59,7 @@ def _combined(function: str, left: Range | None, right: Range) -> Range | None:
         whole = dims.exact_quotient(b + 1, c)
         return Range(a // c, b // c if whole is None else whole - 1, left.exact)
     if a is not b and c is not d:
-        return None
+        return Range(a + c, b + d, False) if function == "add" else None
     rule = prims.FUNCTIONS[function].on_dims
     assert rule is not None
     return Range(dims.minimum(rule(a, c), rule(b, d)), dims.maximum(rule(a, c), rule(b, d)), left.exact and right.exact)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from anyshape import dims, prims
 from anyshape.builder.arithmetic import cast, iota, where
-from anyshape.builder.core import current, emit, normal_axes, normal_axis, prove, reject, require
+from anyshape.builder.core import current, emit, normal_axes, normal_axis, reject, require
 from anyshape.builder.folding import dims_of
 from anyshape.builder.index_ranges import range_of
 from anyshape.builder.reductions import reduce
@@ -33,8 +33,9 @@ def checked_index(index: Value, extent: Dim, negative: bool = True) -> Value:
     known = range_of(index)
     reason = ("indexes an axis of ", extent, " rows")
     floor = -extent if negative else dims.ZERO
+    empty = dims.any_of(dims.eq(n, 0) for n in index.shape)
+    prove = current().facts.assuming(~empty).prove
     if known is not None and known.exact:
-        empty = dims.any_of(dims.eq(n, 0) for n in index.shape)
         for holds, end in ((known.least >= floor, known.least), (known.most < extent, known.most)):
             require(empty | holds, *reason, " at ", end)
     elif not current().trusting and (known is None or not prove((known.least >= floor) & (known.most < extent))):

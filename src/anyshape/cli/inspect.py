@@ -62,7 +62,7 @@ def _text(report: Report) -> str:
                 for w in target["weights"]
             ],
             f"kernels ({', '.join(f'{count} {kind}' for kind, count in kinds)})": [
-                f"{k['number']} {k['kind']}: {', '.join(k['nodes'])}" for k in target["kernels"]
+                f"{k['number']} {k['kind']}: {', '.join(k['nodes']) or '(a copy)'}" for k in target["kernels"]
             ],
             "plan": target["plan"],
         }

@@ -43,15 +43,17 @@ def _size(e: Dim, values: dict[Symbol, int]) -> int:
 
 
 def _boxes(steps: Sequence[costs.Step], values: dict[Symbol, int]) -> list[_Box]:
-    """Each block of memory is drawn above the earlier ones that it overlaps in time."""
+    """Each block of memory is drawn in the lowest gap among those that it overlaps in time."""
     boxes: list[_Box] = []
-    blocks: list[tuple[int, int]] = []
+    blocks: list[tuple[int, int, int]] = []
     for number, hold in enumerate(costs.holds(steps)):
         first, last = min(p.first for p in hold.places), max(p.last for p in hold.places)
-        base = max((top for until, top in blocks if until >= first), default=0)
         spans = costs.spans(hold.places, [_size(place.size, values) for place in hold.places])
+        base, size = 0, max(end for _, end in spans)
+        for low, high in sorted((low, high) for until, low, high in blocks if until >= first):
+            base = base if base + size <= low else max(base, high)
         boxes += [_Box(number, p, base + start, base + end) for p, (start, end) in zip(hold.places, spans, strict=True)]
-        blocks.append((last, base + max(end for _, end in spans)))
+        blocks.append((last, base, base + size))
     return boxes
 
 
@@ -93,7 +95,7 @@ def page(report: Report, at: Mapping[str, int]) -> str:
     chart = _chart(_boxes(signature.outline, values), len(target["kernels"]))
     guessed = f" Extents that data decides are drawn as at most {_DRAWN_EXTENT}." * (len(values) > chosen)
     sections = (f"<h3>{title}</h3>\n{_table(rows)}" for title, rows in signature.sections().items() if rows)
-    kernels = ((k["number"], k["kind"], ", ".join(k["nodes"])) for k in target["kernels"])
+    kernels = ((k["number"], k["kind"], ", ".join(k["nodes"]) or "(a copy)") for k in target["kernels"])
     summary = f"{report.json['compiler']}, for {target['name']}: {len(target['kernels'])} kernels"
     template = string.Template(resources.files(__package__).joinpath("page.html").read_text("utf-8"))
     return template.substitute(

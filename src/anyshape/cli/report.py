@@ -32,16 +32,15 @@ def of_artifact(path: str) -> Report:
 
 
 def of_source(source: str, options: Mapping[str, Any], target: str | None) -> Report:
-    """Everything but the machine code, so no C is compiled."""
+    """Everything but the machine code."""
     from anyshape.artifact.writing import weight_pieces
     from anyshape.compiler import Compilation, Options, signature_of
     from anyshape.plan.outline import outline
-    from anyshape.targets.cpu.machine import foremost
 
     with Compilation(source, Options(**options, target=target or "host")) as compilation:
         graph = compilation.optimize()
         signature = signature_of(graph)
-        programs = [compilation.program(graph, m) for m in (compilation.machines() if target else [foremost()])]
+        programs = [compilation.program(graph, machine) for machine in compilation.machines()]
         description = compilation.description(graph, programs)
         targets = [
             _target(p.machine.name, sorted(p.machine.features), None, p.launches, description)

@@ -96,7 +96,13 @@ def mod(a: DimLike, b: DimLike) -> Dim:
         return _atom("mod", a, b) if exact_quotient(a, b) is None else ZERO
     if k <= 0:
         return -mod(-a, -k) if k else ZERO
+    for atom, c in a.linear_atoms():
+        if atom.op == "mod" and (inner := atom.args[1].value) is not None and inner * c % k == 0:
+            return mod(a + (atom.args[0] - atom.dim) * c, k)
     _, r = _split(a, k)
+    if r.terms and all(c < 0 for _, c in r.terms):
+        # This is padding up to a multiple. Written so, the padded extent is plainly a multiple.
+        return ceildiv(-r, k) * k + r
     lo, hi = bounds(r)
     return r - lo // k * k if lo // k == hi // k else _atom("mod", r, b)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from anyshape.dims.algebra import CONSTRUCTORS, negate, operands_of, prune, truth
 from anyshape.dims.evaluation import map_atoms
-from anyshape.dims.expr import FALSE, TRUE, Atom, Dim, DimLike, Interval, Symbol, dim
+from anyshape.dims.expr import FALSE, TRUE, Atom, Dim, DimLike, Interval, Symbol, dim, product
 from anyshape.dims.ranges import Ranges, primitive_part
 
 
@@ -69,6 +69,9 @@ class Facts:
             args = prune(op, list(dict.fromkeys(args)), self._ranges.of)
         elif op == "ge" and (lo >= 0 or hi < 0):
             return dim(lo >= 0)
+        elif op == "ge" and args[0].const == -1 and [c for _, c in args[0].terms] == [1]:
+            factors = [(atom.dim, self._ranges.of(atom.dim, 0)[0]) for atom in args[0].terms[0][0]]
+            args = [product(factor for factor, least in factors if least < 1) - 1]
         elif op in ("eq", "ne") and (lo > 0 or hi < 0 or lo == hi):
             return dim((lo == hi == 0) == (op == "eq"))
         elif (op == "mod" and lo >= 0 and self._ranges.of(args[1] - args[0])[0] > 0) or (

@@ -74,6 +74,8 @@ class Ranges:
                 # A relation can lead from an argument back to the atom, which then finds this looser range.
                 self._atoms[atom] = atom.lo, atom.hi
                 candidates.append(atom_interval(atom.op, [self.of(arg, 1) for arg in atom.args]))
+            elif isinstance(atom, Symbol) and atom.at_most is not None:
+                candidates.append((atom.lo, max(atom.lo, self.of(atom.at_most, 0)[1])))
             self._atoms[atom] = max(lo for lo, _ in candidates), min(hi for _, hi in candidates)
         return self._atoms[atom]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
@@ -50,7 +51,13 @@ def _clauses(block: Block, when: Dim) -> Iterator[Clause]:
                 yield from (replace(c, when=when) if c.holds in either_way and len(arms) == 2 else c for c in inner)
             case prims.While():
                 entered = dims.substitute(prim.condition, dict(zip(prim.symbols, prim.initial, strict=True)))
-                yield from _clauses(node.regions[0], when & entered)
+                # After the loop its symbols hold their last values, so each trip's need symbols of their own.
+                each = {
+                    s: Symbol(f"{s.name}.each", s.lo, s.hi, meaning=s.meaning, from_data=True).dim for s in prim.symbols
+                }
+                in_trip = functools.partial(dims.substitute, values=each)
+                for clause in _clauses(node.regions[0], when & entered):
+                    yield replace(clause, holds=in_trip(clause.holds), when=in_trip(clause.when))
 
 
 def _elements(graph: Graph) -> dict[Value, tuple[Symbol, ...]]:

@@ -18,7 +18,7 @@ def outline(plan: s.Plan) -> list[costs.Step]:
     last: dict[Buffer, int] = {}
     launched = 0
     for step in plan.walk():
-        at = launched - isinstance(step, s.Read)
+        at = launched - isinstance(step, s.Read | s.Assign)
         for buffer in () if step.bodies else step.reads() + step.writes():
             first.setdefault(buffer, at)
             last[buffer] = at

@@ -60,6 +60,9 @@ def spelt(signature: Signature, values: Mapping[Symbol, int]) -> str:
 def near_sizes(signature: Signature, batch: int, other: int) -> dict[str, int]:
     """One size for the dimensions that lead a shape, as batches do, and one for the rest."""
     leading = {port.shape[0] for port in signature.inputs if len(port.shape) > 1}
+    for clause in signature.requirements:
+        named = [symbol.dim for symbol in clause.holds.symbols]
+        leading |= set(named) if leading & set(named) and eq(named[0], named[-1]) is clause.holds else set()
     return {name: batch if symbol.dim in leading else other for name, symbol in signature.dimensions.items()}
 
 

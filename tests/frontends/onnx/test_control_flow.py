@@ -51,6 +51,12 @@ MODELS = {
             refused(floats(3, 4), ints(1, 3), 2),
         ],
     ),
+    "unbinding, as PyTorch exports it": (
+        """(float[N,C] x) => (y) <int64 one = {1}> {
+            rows = SplitToSequence<keepdims=0>(x, one) y = ConcatFromSequence<axis=0>(rows)
+        }""",
+        ROWS,
+    ),
     "mapping a sequence": (
         """(float[N,C] x, int64 size) => (y) {
             parts = SplitToSequence(x, size)

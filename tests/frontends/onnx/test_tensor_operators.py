@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from anyshape.frontends.onnx import load
+from anyshape.passes.contract import signature_of
 from tests.cases.replay import interpreted
 from tests.frontends.onnx.models import agrees, floats, ints, model, refused
 
@@ -268,3 +269,14 @@ def test_float_sizes_stay_formulas_only_where_exact(arithmetic, formula):
     (extent,) = load(model(resized_by(arithmetic))).block.results[0].shape
     assert extent.from_data if formula is None else str(extent) == formula
     agrees(resized_by(arithmetic), [floats(n) for n in (0, 1, 10, 29, 30)])
+
+
+def test_padding_to_a_multiple_leaves_plain_windows():
+    graph = load(
+        model("""(float[N] x) => (y) <int64[1] zero = {0}, int64[1] four = {4}, int64[2] rows = {-1, 4}> {
+            n = Shape(x) over = Mod(n, four) short = Sub(four, over) more = Mod(short, four)
+            pads = Concat<axis=0>(zero, more) padded = Pad(x, pads) y = Reshape(padded, rows)
+        }""")
+    )
+    assert str(graph.block.results[0].type) == "float32[(N + 3) // 4, 4]"
+    assert not signature_of(graph).requirements

@@ -78,6 +78,9 @@ def sequence_erase(sequence: TensorSequence, position: Value | None = None) -> T
 def split_to_sequence(x: Value, split: Value | None = None, *, axis: int = 0, keepdims: int = 1) -> TensorSequence:
     axis = b.normal_axis(axis, x.rank)
     extent = x.shape[axis]
+    # PyTorch writes unbind as a split into parts of 1 without keepdims, and ONNX Runtime then drops the axis.
+    if split is not None and split.rank == 0 and b.prove(dims.eq(b.read_scalar(split), 1)):
+        split = None
     if split is None and extent.value not in range(_MOST_LISTED):
         shape = (*x.shape[:axis], *([dims.ONE] if keepdims else []), *x.shape[axis + 1 :])
         return Packed(

@@ -41,6 +41,10 @@ def _zero_copies(entry: Dim, axis: int, x: Value) -> Dim:
 @operator("Reshape", since=5)
 def reshape(x: Value, shape: Value, *, allowzero: int = 0, site: Site) -> Value:
     entries = b.read_list(shape, fixed(shape.size, site.ranks[0]))
+    for entry in entries:
+        # A sum of extents that comes to -1 was not meant to be inferred.
+        if entry.terms and not entry.from_data and all(a.lo >= 0 and a.hi > 1 for m, _ in entry.terms for a in m):
+            b.require(entry >= 0, "reshapes to an extent of ", entry)
     return b.reshape(x, entries if allowzero else [_zero_copies(e, axis, x) for axis, e in enumerate(entries)])
 
 
