@@ -118,15 +118,18 @@ AS_INLINE vf32 as_log1p_vf32(vf32 x) {
 /* Within 4 ulp, down to results of 1e-38. */
 AS_INLINE vf32 as_sigmoid_vf32(vf32 x) { return 1.0f / (1.0f + as_exp_vf32(-x)); }
 
-/* Within 8 ulp, and exactly 1 from 4 on. */
+/* Within 8 ulp, and exactly 1 from 4 on. From 2 on it is within 2 ulp, which GELU's 1 + erf(x) needs.
+ * With 1 / erfc as (1 + a p)^8, erf is e / (e + 1) for e = (1 + a p)^8 - 1, and nothing cancels at either end. */
 AS_INLINE vf32 as_erf_vf32(vf32 x) {
-    vf32 t = x * x;
-    vf32 p = t * 1.986780904e-6f + 2.845670348e-4f, q = t * 3.742022010e-5f + 1.185580205e-3f;
-    p = p * t + 3.883378331e-3f, q = q * t + 1.520731852e-2f;
-    p = p * t + 5.310185006e-2f, q = q * t + 1.153503156e-1f;
-    p = p * t + 1.935458146e-1f, q = q * t + 5.048580675e-1f;
-    p = p * t + 1.128379139f, q = q * t + 1.0f;
-    return as_within(as_select_vf32(t >= 16.0f, x, p * x / q), -1.0f, 1.0f);
+    vf32 a = as_at_most(as_abs_vf32(x), 4.0f), a2 = a * a, a4 = a2 * a2;
+    vf32 low = (a * 3.324357793e-3f + 2.455336042e-2f) * a2 + (a * 8.952350914e-2f + 1.410474032e-1f);
+    vf32 high = a2 * 6.791442502e-6f + (a * -2.176800444e-5f + 9.541721374e-5f);
+    high = high * a2 + (a * 1.519546349e-4f + 1.431124867e-3f);
+    vf32 p = high * a4 + low, e = p * a, s = p * a + 1.0f;
+    e = e * s + e;
+    e = e * (s * s) + e;
+    e = e * e + (e + e);
+    return (vf32)((vi32)(e / (e + 1.0f)) | ((vi32)x & ~0x7fffffff));
 }
 
 /* Within 8 ulp, and exactly 1 from 9 on. */
