@@ -101,7 +101,7 @@ def _peak_bytes():
 
 
 def serve(pipe, engine, workload):
-    """Sends the first call's outputs; then, for each duration received, a median; and last, start-up cost and memory."""
+    """Sends the first call's outputs, a median for each duration received, and last the start-up cost and memory."""
     calls = workloads.WORKLOADS[workload]()
     try:
         loading, run = _seconds(ENGINES[engine](), workload.partition("/")[0])

@@ -52,7 +52,7 @@ def summary(results):
         if ratios:
             mean = statistics.geometric_mean(ratios)
             lines.append(
-                f"{group}: geometric mean {mean:.2f}x and least {min(ratios):.2f}x, over {len(ratios)} of {len(members)}"
+                f"{group}: geometric mean {mean:.2f}x, least {min(ratios):.2f}x, of {len(ratios)} / {len(members)}"
             )
     return "\n".join(lines)
 
@@ -64,10 +64,10 @@ def chart(results):
     height = step * (len(ratios) + 2)
     parts = [f'<rect width="660" height="{height}" fill="white"/>']
     for i, (name, r) in enumerate(ratios.items()):
-        y = step * (i + 1) + 6
+        y, colour = step * (i + 1) + 6, "#2b7bba" if r >= 1 else "#d1603d"
         parts += [
             f'<text x="{left - 8}" y="{y + 11}" text-anchor="end">{html.escape(name)}</text>',
-            f'<rect x="{left}" y="{y}" width="{r * scale:.0f}" height="14" fill="{"#2b7bba" if r >= 1 else "#d1603d"}"/>',
+            f'<rect x="{left}" y="{y}" width="{r * scale:.0f}" height="14" fill="{colour}"/>',
             f'<text x="{left + max(r, 1) * scale + 5:.0f}" y="{y + 11}">{r:.2f}x</text>',
         ]
     parts.append(f'<path d="M{left + scale:.0f} {step}V{height - 8}" stroke="black"/>')

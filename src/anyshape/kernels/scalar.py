@@ -155,7 +155,7 @@ class Reinterpret(Operation):
 
 @dataclass(frozen=True, eq=False)
 class Sweep(Operation):
-    """The argument combined over axes of its own, starting from `initial`. It does not depend on another sweep's axes."""
+    """The argument combined over axes of its own, from `initial`. It never depends on another sweep's axes."""
 
     combine: str
     over: tuple[Axis, ...]

@@ -14,8 +14,13 @@ _ELEMENTS = {
     **{f"{prefix}{t.bits}": t for t in DType if t.kind == "i" for prefix in ("i", "si")},
     **{f"{prefix}{t.bits}": t for t in DType if t.kind == "u" for prefix in ("u", "ui")},
     **{f"f{t.bits}{t.label.partition('_')[2].upper()}": t for t in DType if t.is_float and t is not DType.BF16},
-    "i1": DType.BOOL, "bf16": DType.BF16, "i48": DType.I64, "index": DType.I64,
-    "!shape.shape": DType.I64, "!shape.size": DType.I64, "!shape.witness": DType.BOOL,
+    "i1": DType.BOOL,
+    "bf16": DType.BF16,
+    "i48": DType.I64,
+    "index": DType.I64,
+    "!shape.shape": DType.I64,
+    "!shape.size": DType.I64,
+    "!shape.witness": DType.BOOL,
 }
 _TENSOR = re.compile(r"tensor<((?:[\d?*]+x)*)(?:!quant\.uniform<)?([\w!.]+)")
 

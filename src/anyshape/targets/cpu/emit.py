@@ -80,7 +80,8 @@ class _Host:
         locals_ = [f"as_argument a[{self.most_arguments}];", "int status = AS_OK;"]
         locals_ += [f"i64 {name} = 0;" for name in self.dims.symbols.values()]
         locals_ += [f"as_block *{name} = 0;" for name in self.blocks.values()]
-        entry = "AS_HOST int AS_ENTRY(as_context *context, const char *weights, const as_tensor *inputs, as_tensor *outputs) {"
+        parameters = "as_context *context, const char *weights, const as_tensor *inputs, as_tensor *outputs"
+        entry = f"AS_HOST int AS_ENTRY({parameters}) {{"
         sections = [
             "\n".join(
                 f'#include "{header}"' for header in sorted(self.headers | ({"kernel.h"} if self.kernels else set()))
@@ -170,18 +171,15 @@ class _Host:
                 self.line(f"AS_TICK({self.numbers[step]}, {self.number(flops(step))}, {self.number(traffic(step))});")
             case s.Read():
                 for symbol, offset in step.offsets.items():
-                    self.line(
-                        f"{self.dims.symbol(symbol)} = {spelling.decode(self.element(step.buffer, offset), step.buffer.dtype, False)};"
-                    )
+                    element = spelling.decode(self.element(step.buffer, offset), step.buffer.dtype, False)
+                    self.line(f"{self.dims.symbol(symbol)} = {element};")
             case s.Write():
                 for i, value in enumerate(step.values):
-                    self.line(
-                        f"{self.element(step.buffer, dims.dim(i))} = {spelling.encode(self.number(value), step.buffer.dtype, False)};"
-                    )
+                    encoded = spelling.encode(self.number(value), step.buffer.dtype, False)
+                    self.line(f"{self.element(step.buffer, dims.dim(i))} = {encoded};")
             case s.Draw():
-                self.line(
-                    f"{self.element(step.buffer, dims.ZERO)} = as_draw(context, {int(step.seed is not None)}, {(step.seed or 0) % 2**64}ull);"
-                )
+                seed = f"{int(step.seed is not None)}, {(step.seed or 0) % 2**64}ull"
+                self.line(f"{self.element(step.buffer, dims.ZERO)} = as_draw(context, {seed});")
             case s.Append():
                 kept = self.number(step.kept * step.source.dtype.itemsize)
                 arguments = f"{self.block(step.source)}, {self.address(step.source)}, {kept}, {self.size(step.buffer)}"

@@ -137,8 +137,10 @@ class _Writer:
                     yield
                 step = f"{self.counter(rows[0])}++;" if rows else ""
                 for axis in rows[1:]:
-                    step = f"if (++{self.counter(axis)} == {self.number(axis.extent)}) {{ {self.counter(axis)} = 0; {step} }}"
-                self.line(step)
+                    i = self.counter(axis)
+                    step = f"if (++{i} == {self.number(axis.extent)}) {{ {i} = 0; {step} }}"
+                if step:
+                    self.line(step)
 
     # Addresses
 
@@ -156,11 +158,11 @@ class _Writer:
 
     def varying_terms(self, form: Affine) -> list[str]:
         """What each lane adds to the uniform terms."""
-        return [
-            f"{'(vi64)AS_LANE_NUMBERS' if isinstance(index, Axis) else self.value(index).text} * {self.number(stride, True)}"
-            for index, stride in form.terms
-            if self.is_vector(index)
-        ]
+
+        def lanes(index: Expr) -> str:
+            return "(vi64)AS_LANE_NUMBERS" if isinstance(index, Axis) else self.value(index).text
+
+        return [f"{lanes(i)} * {self.number(stride, True)}" for i, stride in form.terms if self.is_vector(i)]
 
     def read(self, buffer: Buffer, address: Affine) -> str:
         p, t = self.pointer(buffer, address), spelling.storage_type(buffer.dtype)
@@ -173,7 +175,8 @@ class _Writer:
         elif stride == 1:
             raw = f"as_load_{t}({p}, n)"
         else:
-            raw = f"as_load_{'or_splat' if (stride.lo, stride.hi) == (0, 1) else 'strided'}_{t}({p}, {self.number(stride, True)}, n)"
+            how = "or_splat" if (stride.lo, stride.hi) == (0, 1) else "strided"
+            raw = f"as_load_{how}_{t}({p}, {self.number(stride, True)}, n)"
         return spelling.decode(raw, buffer.dtype, True)
 
     def write(self, store: Store, x: _Operand) -> None:

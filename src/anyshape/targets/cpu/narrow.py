@@ -32,7 +32,11 @@ def narrow_tables(graph: Graph, machine: Machine) -> Graph:
     tables = {}
     for x in {x for x, _ in uses} - kept:
         table = b.constant_of(x)
-        if table is not None and table.nbytes >= _LEAST_TABLE_BYTES and (dtype := narrowest_exact(table, machine)) is not F32:
+        if (
+            table is not None
+            and table.nbytes >= _LEAST_TABLE_BYTES
+            and (dtype := narrowest_exact(table, machine)) is not F32
+        ):
             tables[x] = table.astype(dtype.numpy)
 
     def rule(node: Node, new: Rebuilder) -> Value | None:
