@@ -82,7 +82,7 @@ class Flow:
         (predicate, *passed), (yes, no) = operands, block.successors
         assert isinstance(predicate, Value)
         join = self._join(block, ends)
-        inner = ends if join is None else {join: list}
+        inner: Ends = ends if join is None else {join: list}
         arms = (
             partial(self.go, yes, passed[: len(yes.arguments)], inner),
             partial(self.go, no, passed[len(yes.arguments) :], inner),

@@ -9,6 +9,7 @@ from anyshape import builder as b
 from anyshape import prims
 from anyshape.composites import fourier, pool, quantized
 from anyshape.composites.convolution import conv_transpose
+from anyshape.composites.integer_convolution import integer_conv
 from anyshape.dtypes import I8, I32, I64
 from anyshape.errors import Unsupported
 from anyshape.frontends.mlir.ops.arith import leading_zeros
@@ -48,7 +49,7 @@ def conv(site: Site, x: Value, weights: Value, bias: Value, x_zero: Value, weigh
         groups, weights = known, b.transpose(b.flatten(weights, 2), (2, 0, 1))[..., None]
     weights = _channels_first(weights)
     if x.dtype is weights.dtype is I8:
-        y = quantized.integer_conv(x, weights, x_zero, scalar(weights_zero, I8), window, groups)
+        y = integer_conv(x, weights, x_zero, scalar(weights_zero, I8), window, groups)
     else:
         y = b.conv(_centred(site, x, x_zero), _centred(site, weights, weights_zero), window, groups)
     return b.moveaxis(y + b.cast(bias, site.dtype)[(..., *[None] * (y.rank - 2))], 1, -1)

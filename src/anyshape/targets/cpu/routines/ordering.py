@@ -22,7 +22,9 @@ class Ordering(CpuRoutine):
         match prim := self.node.prim:
             case prims.Sort():
                 dtype = x.buffer.dtype
-                sizes = (dtype.itemsize, dims.product(x.shape[:-1]), x.shape[-1], prim.count, int(prim.descending))
+                sizes = dims.as_shape(
+                    [dtype.itemsize, dims.product(x.shape[:-1]), x.shape[-1], prim.count, int(prim.descending)]
+                )
                 arguments = [site.context, *pointers, repr(dtype.kind), *map(site.number, sizes)]
             case prims.Nms():
                 arguments = [site.context, *pointers, *map(site.number, (*operands[1].shape, prim.limit))]
