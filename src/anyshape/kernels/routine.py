@@ -19,6 +19,7 @@ class Routine:
     """
 
     column_axes = 0
+    has_tall_tiles = False
 
     def __init__(self, node: Node) -> None:
         self.node = node

@@ -73,7 +73,10 @@ def in_bytes(layer, x_type, weights_type, has_weight_zeros=False, spread=1000):
 
 @dataclass(frozen=True)
 class Case:
-    """`shapes` leave out the channels, which are last in the model's input unless it is `planar`."""
+    """`shapes` leave out the channels, which are last in the model's input unless it is `planar`.
+
+    They are last in every other result too, as epilogues store the two layouts differently.
+    """
 
     channels: int
     shapes: list
@@ -85,7 +88,8 @@ class Case:
 
     def graph(self):
         def function(x):
-            return [layer(x if self.planar else b.moveaxis(x, -1, 1)) for layer in self.layers]
+            results = [layer(x if self.planar else b.moveaxis(x, -1, 1)) for layer in self.layers]
+            return [y if i % 2 else b.moveaxis(y, 1, -1) for i, y in enumerate(results)]
 
         return trace(function, f"float32[{','.join(map(str, self._shape('ndhw'[: len(self.shapes[0])])))}]")
 

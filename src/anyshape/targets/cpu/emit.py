@@ -243,7 +243,7 @@ class _Host:
         if step.epilogue is None:
             self.result = self.pointer(step.result)
         else:
-            loops = schedule.schedule_epilogue(step.epilogue, self.machine.lanes)
+            loops = schedule.schedule_epilogue(step.epilogue, self.machine.lanes, routine.has_tall_tiles)
             self.result = f"((as_epilogue){{{self.bind(step.epilogue.kernel, loops)}, a}})"
         text, size = routine.call(step.operands, self), self.number(step.result.buffer.size)
         if step.defines:

@@ -120,6 +120,8 @@ class _Writer:
     def rectangle(self) -> Iterator[None]:
         """The loops over the rectangle that the function is given. They divide once, and count from there."""
         rows, columns = self.schedule.rows, self.schedule.columns
+        if self.schedule.transposed:
+            self.line("AS_TRANSPOSE_RECTANGLE;")
         with contextlib.ExitStack() as stack:
             begin, end = "column", "column_end"
             if len(columns) > 1:
@@ -251,10 +253,14 @@ class _Writer:
 
     def tile(self, t: str, vector: bool) -> str:
         rows, columns = self.schedule.rows, self.schedule.columns
-        terms = [f"(const {t} *)tile"] + ["(r - row) * tile_stride"] * bool(rows)
+        down, across = ("1", "tile_stride") if self.schedule.transposed else ("tile_stride", "1")
+        terms = [f"(const {t} *)tile"] + [f"(r - row) * {down}"] * bool(rows)
         if columns:
-            terms.append(f"({self.counter(columns[-1])} {'- begin + c ' * (len(columns) > 1)}- column)")
-        return f"as_load_{t}({' + '.join(terms)}, n)" if vector else f"*({' + '.join(terms)})"
+            terms.append(f"({self.counter(columns[-1])} {'- begin + c ' * (len(columns) > 1)}- column) * {across}")
+        p = " + ".join(terms)
+        if not vector:
+            return f"*({p})"
+        return f"as_load_strided_{t}({p}, tile_stride, n)" if self.schedule.transposed else f"as_load_{t}({p}, n)"
 
     def bounded(self, e: Apply, vector: bool) -> _Operand | None:
         """A min or max with a number needs no test for NaN."""

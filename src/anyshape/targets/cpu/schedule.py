@@ -21,11 +21,13 @@ class Schedule:
     """The parallel axes as a matrix, of which each call of the kernel does a rectangle.
 
     `vectors` holds the axes whose loops step a vector at a time: the last column axis, or each row loop's innermost.
+    The rows of a `transposed` epilogue are the columns of the rectangle and of the tile that it is given.
     """
 
     rows: tuple[Axis, ...]
     columns: tuple[Axis, ...]
     vectors: frozenset[Axis]
+    transposed: bool = False
 
 
 def _access_cost(address: Affine, vectors: frozenset[Axis], lanes: int) -> int:
@@ -86,7 +88,15 @@ def schedule_kernel(kernel: Kernel, lanes: int) -> Schedule:
     return min(options, key=lambda option: _typical_cost(kernel, option, lanes))
 
 
-def schedule_epilogue(epilogue: Epilogue, lanes: int) -> Schedule:
+def _runs_along(address: Affine, axis: Axis) -> bool:
+    return address.stride(axis) == 1 and not address.is_indirect(axis)
+
+
+def schedule_epilogue(epilogue: Epilogue, lanes: int, is_tall: bool) -> Schedule:
+    """A tile that `is_tall` can be read down its columns, which beats scattering its rows over as many planes."""
+    down = epilogue.rows[-1:]
+    if is_tall and down and all(_runs_along(store.address, down[0]) for store in epilogue.kernel.stores):
+        return Schedule(epilogue.columns, epilogue.rows, frozenset(down), transposed=True)
     inner = [axis for axis in epilogue.columns[-1:] if axis.extent != 1]
     options = [Schedule(epilogue.rows, epilogue.columns, frozenset(axes)) for axes in (inner, ())]
     return min(options, key=lambda option: _typical_cost(epilogue.kernel, option, lanes))

@@ -15,6 +15,7 @@
 #define SHARED_TILES 12
 #define OWN_TILES 36
 #define CHUNK_FILTERS (MOST_CELLS * 32 * AS_PANEL)
+#define CACHED_FILTERS (1 << 17)
 #define MOST_SHARED_FILTERS (1 << 20)
 
 typedef void spread_function(const f32 *const *from, i64 count, f32 *to, i64 cell_stride);
@@ -166,8 +167,10 @@ static piece piece_at(const job *j, i64 number) {
 
 static void transform_run(const job *j, run tiles, piece taps, f32 *to) {
     const as_windows *w = j->w;
-    const f32 *lines[AS_MOST_POINTS], *from[MOST_CELLS];
+    const f32 *lines[AS_MOST_POINTS], *from[MOST_CELLS + AS_MOST_POINTS];
     i64 z = as_coordinate(&w->z, tiles.z) + taps.z * w->z.dilation, nx = j->x.n, pace = j->x.gap * w->x.step;
+    i64 steps[AS_MOST_POINTS];
+    for (int k = 0; k < AS_MOST_POINTS; k++) steps[k] = k * pace * w->x.stride;
     for (i64 i = 0; i < j->y.n; i++) {
         i64 y = as_coordinate(&w->y, tiles.y + i * j->y.gap) + taps.y * w->y.dilation;
         i64 at = tiles.image * w->batch_stride + z * w->z.stride + y * w->y.stride;
@@ -175,7 +178,14 @@ static void transform_run(const job *j, run tiles, piece taps, f32 *to) {
     }
     for (i64 t = 0; t < tiles.count; t++, to += j->depth, next_place(&j->x, &tiles.x)) {
         i64 first = as_coordinate(&w->x, tiles.x.position) + taps.x * w->x.dilation;
+        int is_inside = first >= 0 && first + (nx - 1) * pace < w->x.extent;
         for (i64 i = 0; i < j->y.n; i++) {
+            if (is_inside && lines[i]) {
+                /* A fixed count makes one vector operation. The surplus is overwritten or never read. */
+                const f32 *start = lines[i] + first * w->x.stride;
+                AS_UNROLLED for (int k = 0; k < AS_MOST_POINTS; k++) from[i * nx + k] = start + steps[k];
+                continue;
+            }
             AS_ROLLED for (i64 k = 0, x = first; k < nx; k++, x += pace) {
                 from[i * nx + k] = lines[i] && as_on_axis(&w->x, x) ? lines[i] + x * w->x.stride : j->zeros;
             }
@@ -241,18 +251,29 @@ static void transform_shared_chunk(const void *context, i64 task, int worker) {
     j->scheme->filter(from, steps_in(j, c) * width, to, shared_cell(j, width));
 }
 
-static void multiply_shared(const job *j, as_conv_block p, i64 column, i64 end) {
+/* Fetches the filters that come next, or, if they all stay in the cache, the input of the block that starts at `next`:
+ * with each cell, its share of one line. */
+static void multiply_shared(const job *j, as_conv_block p, i64 column, i64 end, i64 next) {
+    const as_windows *w = j->w;
+    const f32 *input = 0;
+    i64 share = as_ceildiv((j->block_tiles * j->x.m + w->x.size * w->x.dilation) * w->channels, j->x.n);
+    if (j->cells * j->steps * j->columns <= CACHED_FILTERS && next < j->tiles) {
+        run tiles = run_at(j, next, j->tiles);
+        input = (const f32 *)w->data + as_corner(w, (as_pixel){tiles.image, tiles.z, tiles.y, tiles.x.position});
+    }
     for (f32 *sums = p.sums; column < end; column += AS_PANEL, sums += AS_PANEL) {
         p.width = as_panel_width(column, j->columns);
         i64 part = as_even_part(j->steps, as_conv_block_steps(p.width), AS_CONV_BURST);
-        for (i64 cell = 0; cell < j->cells; cell++) {
+        for (i64 cell = 0, y = 0, x = 0; cell < j->cells; cell++) {
             p.shift = cell * j->input_cell, p.sums = sums + cell * j->sum_cell;
             p.weights = shared_panel(j, column) + cell * shared_cell(j, p.width);
-            for (p.first = 0; p.first < j->steps; p.first += part, p.weights = p.ahead) {
+            for (p.first = 0; p.first < j->steps; p.first += part, p.weights += part * p.width) {
                 p.steps = as_min(part, j->steps - p.first), p.resumes = p.first > 0;
-                p.ahead = p.weights + p.steps * p.width, p.ahead_count = part * p.width;
+                p.ahead = input ? input + y * j->y.gap * w->y.stride + x * share : p.weights + p.steps * p.width;
+                p.ahead_count = input ? share : part * p.width;
                 as_conv_multiply(&p);
             }
+            if (++x == j->x.n) x = 0, y++;
         }
     }
 }
@@ -319,7 +340,7 @@ static void run_task(const void *context, i64 task, int worker) {
     as_conv_block p = {.bands = own->bands, .rows = end - first, .fold = fold, .sums = sums, .stride = strip_width(j)};
     p.has_bursts = j->piece_steps % AS_CONV_BURST == 0;
     if (j->filters) {
-        multiply_shared(j, p, column, last);
+        multiply_shared(j, p, column, last, end);
     } else {
         multiply_own(j, p, column, last, (f32 *)(memory + j->filters_at));
     }

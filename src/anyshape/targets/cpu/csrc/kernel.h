@@ -12,6 +12,10 @@
     static void name(const as_argument *a, i64 row, i64 row_end, i64 column, i64 column_end, const void *tile, \
                      i64 tile_stride)
 
+#define AS_TRANSPOSE_RECTANGLE                     \
+    const i64 first_row = row, last_row = row_end; \
+    row = column, row_end = column_end, column = first_row, column_end = last_row
+
 /* Runs the body for each vector of [begin, end), with `n` lanes in use. */
 #define AS_VECTORS(i, begin, end, ...)                            \
     {                                                             \

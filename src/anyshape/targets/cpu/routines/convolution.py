@@ -27,6 +27,7 @@ class Windowed(Routine):
     """A routine that takes the `as_windows` of `window.h`."""
 
     column_axes = 1
+    has_tall_tiles = True
 
     def result_order(self) -> tuple[int, ...]:
         return (0, *range(2, self.node.results[0].rank), 1)
