@@ -86,6 +86,7 @@ bench-executorch: $(VENV)/executorch
 	$(BIN)/python -m benchmarks.executorch_runtime
 
 conformance-torch: $(VENV)/ready
+	$(BIN)/pytest -q suites/test_promotion.py
 	$(BIN)/python -m suites.opinfo --jobs 2
 
 torch-models: $(VENV)/zoo

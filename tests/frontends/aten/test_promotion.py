@@ -28,16 +28,6 @@ def operands(values, scalars):
 LEFT = operands([-7.3, 5.6, 0, 100.1, -1, 6], [True, -7, 2.3])
 RIGHT = operands([3.1, -2.2, 5, 7.7, -3, 2], [True, -3, 300, 2**40 + 1, 0.1])
 
-EXACT = [
-    *[(name, {}) for name in ("add", "sub", "rsub", "mul", "div", "floor_divide", "remainder", "fmod")],
-    *[(name, {}) for name in ("eq", "ne", "lt", "le", "gt", "ge", "maximum", "minimum", "clamp_min", "copysign")],
-    *[(name, {}) for name in ("bitwise_and", "bitwise_or", "bitwise_xor", "logical_and", "logical_xor")],
-    *[("div", {"rounding_mode": mode}) for mode in ("floor", "trunc")],
-    # PyTorch fuses the multiplication by alpha only in its vector loops. These products are exact either way.
-    *[(name, {"alpha": alpha}) for name in ("add", "sub", "rsub") for alpha in (-2, 0.5, True)],
-]
-CLOSE = [("pow", {}), ("atan2", {})]
-
 
 def ours(name, *args, **kwargs):
     with b.Builder():
@@ -75,14 +65,14 @@ def sweep(name, kwargs, ulps, *leading):
     assert not failures, f"{len(failures)} of {len(pairs)}:\n" + "\n".join(failures[:: len(failures) // 4 + 1])
 
 
-@pytest.mark.parametrize(("name", "kwargs"), EXACT, ids=str)
-def test_binary_operator_is_exact(name, kwargs):
+@pytest.mark.parametrize(
+    ("name", "kwargs"),
+    [("add", {}), ("rsub", {"alpha": 0.5}), ("div", {}), ("div", {"rounding_mode": "floor"}), ("lt", {})],
+    ids=str,
+)
+def test_binary_operator(name, kwargs):
+    """`make conformance-torch` sweeps the other operators."""
     sweep(name, kwargs, 0)
-
-
-@pytest.mark.parametrize(("name", "kwargs"), CLOSE, ids=str)
-def test_binary_operator_is_within_rounding(name, kwargs):
-    sweep(name, kwargs, 2)
 
 
 def test_where():
