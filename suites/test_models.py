@@ -29,6 +29,14 @@ def images(*shapes):
     return [{"x": noise(batch, 3, height, width)} for batch, height, width in shapes]
 
 
+def pages(*shapes):
+    """Rows of dark blots on white, which a detector takes for text. On noise its answer is 0 but for rounding."""
+    for batch, height, width in shapes:
+        blots = np.kron(noise(batch, 1, height, width) > 0.3, np.ones((3, 2)))[..., :height, :width]
+        ink = blots * ((np.arange(height) % 32 - 10) // 12 == 0)[:, None]
+        yield {"x": np.repeat(1 - 2 * ink, 3, 1).astype(np.float32)}
+
+
 def audio():
     narrow = audio_chunk(2) | {"input": 0.1 * noise(2, 288), "state": 0.1 * noise(2, 2, 128), "sr": np.array(8000)}
     return [audio_chunk(1), narrow, audio_chunk(3)]
@@ -48,7 +56,7 @@ CALLS = {
     "silero": audio,
     "silero_v5": audio,
     "piper": lambda: [sentence(), sentence("a"), sentence("ðə end.")],
-    "ocr_det": lambda: images((1, 32, 32), (1, 63, 95), (2, 128, 64), (1, 3, 160), (1, 320, 448)),
+    "ocr_det": lambda: list(pages((1, 32, 64), (1, 63, 95), (2, 128, 64), (1, 29, 160), (1, 320, 448))),
     "ocr_rec": lambda: images((1, 48, 320), (2, 48, 33), (1, 48, 5), (3, 48, 101)),
     "ocr_cls": lambda: images((6, 48, 192), (1, 48, 37), (2, 65, 100)),
     "magika": files,

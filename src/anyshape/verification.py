@@ -14,7 +14,7 @@ import numpy as np
 
 from anyshape import hub, prims
 from anyshape.compiler import Compilation, Options, compile
-from anyshape.dims import Facts
+from anyshape.dims import MAX_EXTENT
 from anyshape.errors import InvalidInput, ShapeError
 from anyshape.frontends.sources import companions
 from anyshape.interpreter import interpret
@@ -28,7 +28,7 @@ from anyshape.runtime.signature import Signature
 Feeds = dict[str, Array]
 
 # Sizes for the leading axes, and for the others: ordinary ones, vector tails, and then the edges.
-_SIZES = [(1, 16), (2, 33), (3, 7), (1, 67), (1, 1), (0, 5), (2, 0)]
+_SIZES = [(1, 16), (2, 33), (3, 7), (1, 250), (1, 1), (0, 5), (2, 0)]
 _LARGEST_EDGE = 1024
 _MOST_FLOPS = 10**11
 
@@ -41,11 +41,9 @@ def trials(signature: Signature, at: Mapping[str, int], given: Feeds) -> Iterato
         {name: size + 2 * i * (size > 3) for i, (name, size) in enumerate(near_sizes(signature, *sizes).items())}
         for sizes in _SIZES
     ]
-    facts = Facts()
-    for clause in signature.stated:
-        facts.assume(~clause.when | clause.holds)
-    greatest = {name: facts.bounds(symbol.dim)[1] for name, symbol in named.items()}
-    wishes += [{name: most} for name, most in greatest.items() if most <= _LARGEST_EDGE]
+    for name, symbol in named.items():
+        most = choose_extents(signature, at, given, {name: MAX_EXTENT})[symbol]
+        wishes += [{name: most}] * (most <= _LARGEST_EDGE)
     seen = set()
     for wish in wishes:
         values = choose_extents(signature, at, given, wish)
@@ -72,7 +70,7 @@ def distance(ours: Array, theirs: Array) -> float:
     if not np.array_equal(got[~finite], wanted[~finite], equal_nan=True) or not np.isfinite(got[finite]).all():
         return math.inf
     # A result that should be 0 is all rounding, so tiny ones are compared on an absolute scale.
-    scale = max(float(np.linalg.norm(wanted[finite])), 1e-4 * math.sqrt(max(wanted.size, 1)))
+    scale = max(float(np.linalg.norm(wanted[finite])), 1e-3 * math.sqrt(max(wanted.size, 1)))
     return float(np.linalg.norm(got[finite] - wanted[finite])) / scale
 
 

@@ -8,9 +8,9 @@ from typing import Any
 from anyshape.artifact import Artifact
 from anyshape.cli import options as o
 from anyshape.cli.figures import cost_rows
-from anyshape.dims import MAX_EXTENT
+from anyshape.dims import TRUE
 from anyshape.runtime import model as loading
-from anyshape.runtime.costs import Cost
+from anyshape.runtime.costs import Bounds, Cost
 from anyshape.runtime.sampling import choose_extents, input_shapes, spelt
 from anyshape.runtime.signature import Signature
 
@@ -37,7 +37,8 @@ def command(
 
 
 def _bounded(signature: Signature) -> bool:
-    return all(symbol.hi < MAX_EXTENT for symbol in signature.dimensions.values())
+    limits = Bounds({}, (clause.holds for clause in signature.stated if clause.when is TRUE))
+    return all(limits.most(symbol.dim) is not None for symbol in signature.dimensions.values())
 
 
 def _of_source(source: str, options: dict[str, Any], with_costs: bool) -> Signature:

@@ -100,7 +100,7 @@ class Signature:
     def __str__(self) -> str:
         lines = []
         for title, rows in self.sections().items():
-            width = min(max((len(statement) for statement, remark in rows if remark), default=0), 48)
+            width = min(max((len(statement) for statement, remark in rows if remark), default=0), 56)
             lines += [f"{title}:"] * bool(rows)
             lines += [
                 f"  {statement:{width}}  ({remark})" if remark else f"  {statement}" for statement, remark in rows

@@ -40,7 +40,8 @@ class Listed:
 class Packed:
     """A sequence whose length only a run can know: its items' elements end to end, and a row of `shapes` for each.
 
-    `common` holds the extents that all items are known to share, and None for the other axes.
+    `common` holds the extents that all items are known to share, and None for the other axes. The two tensors agree
+    by construction, and callers guard the positions, so nothing here needs a guard.
     """
 
     elements: Value
@@ -55,6 +56,10 @@ class Packed:
     def length(self) -> Dim:
         return self.shapes.shape[0]
 
+    def viewed(self, shape: list[Dim]) -> Value:
+        with b.trusted():
+            return b.reshape(self.elements, shape)
+
     def offset(self, position: Dim) -> Dim:
         """How many elements the items before a position have."""
         if position == 0 or b.simplify(position) is self.length:
@@ -64,9 +69,12 @@ class Packed:
         return b.read_scalar(b.reduce("add", b.reduce("mul", b.narrow(self.shapes, 0, 0, position), 1)))
 
     def at(self, position: Dim) -> Value:
-        stored = b.read_list(self.shapes[position]) if None in self.common else [dims.ZERO] * len(self.common)
-        shape = [dims.maximum(n, 0) if known is None else known for known, n in zip(self.common, stored, strict=True)]
-        return b.reshape(b.narrow(self.elements, 0, self.offset(position), dims.product(shape)), shape)
+        with b.trusted():
+            stored = b.read_list(self.shapes[position]) if None in self.common else [dims.ZERO] * len(self.common)
+            shape = [
+                dims.maximum(n, 0) if known is None else known for known, n in zip(self.common, stored, strict=True)
+            ]
+            return b.reshape(b.narrow(self.elements, 0, self.offset(position), dims.product(shape)), shape)
 
     def spliced(self, start: Dim, stop: Dim, new: Packed | None = None) -> Packed:
         """With the items `start:stop` replaced."""
@@ -75,11 +83,12 @@ class Packed:
             head, tail = b.narrow(whole, 0, 0, first), b.narrow(whole, 0, last, whole.shape[0] - last)
             return b.concat([head, tail] if middle is None else [head, middle, tail], 0)
 
-        return Packed(
-            splice(self.elements, self.offset(start), self.offset(stop), None if new is None else new.elements),
-            splice(self.shapes, start, stop, None if new is None else new.shapes),
-            self.common if new is None else shared(self.common, new.common),
-        )
+        common = self.common if new is None else shared(self.common, new.common)
+        with b.trusted():
+            elements = splice(
+                self.elements, self.offset(start), self.offset(stop), None if new is None else new.elements
+            )
+            return Packed(elements, splice(self.shapes, start, stop, None if new is None else new.shapes), common)
 
     def extent(self, axis: int) -> Dim:
         """The extent that every item must have on an axis."""

@@ -51,9 +51,9 @@ def sequence_length(sequence: TensorSequence) -> Value:
 @operator("SequenceAt", since=11)
 def sequence_at(sequence: TensorSequence, position: Value) -> Value:
     at = _position(sequence, position, _checked(sequence).length - 1)
-    return (
-        sequence.items[at.value] if isinstance(sequence, Listed) and at.value is not None else packed(sequence).at(at)
-    )
+    if isinstance(sequence, Listed) and at.value is not None:
+        return sequence.items[at.value]
+    return packed(sequence).at(at)
 
 
 @operator("SequenceInsert", since=11)
@@ -115,14 +115,14 @@ def concat_from_sequence(sequence: TensorSequence, *, axis: int, new_axis: int =
     rank = len(sequence.common)
     axis = b.normal_axis(axis, rank + bool(new_axis))
     if new_axis or sequence.common[axis] is not None:
-        with_rows = b.reshape(sequence.elements, (sequence.length, *map(sequence.extent, range(rank))))
+        with_rows = sequence.viewed([sequence.length, *map(sequence.extent, range(rank))])
         stacked = b.moveaxis(with_rows, 0, axis)
         return stacked if new_axis else b.flatten(stacked, axis, axis + 2)
     common = tuple(None if i == axis else sequence.extent(i) for i in range(rank))
     total = b.read_scalar(b.reduce("add", sequence.shapes[:, axis]))
     shape = [dims.maximum(total, 0) if extent is None else extent for extent in common]
     if axis == 0:
-        return b.reshape(sequence.elements, shape)
+        return sequence.viewed(shape)
     empty, parts = b.full([0 if n is None else n for n in common], 0, sequence.dtype), packed(sequence, common)
     (joined,) = b.for_loop(sequence.length, [empty], lambda i, head: [b.concat([head, parts.at(i)], axis)])
     return joined
