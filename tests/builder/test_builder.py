@@ -7,6 +7,7 @@ import pytest
 
 from anyshape import builder as b
 from anyshape import dims, prims
+from anyshape.dtypes import F32, I64
 from anyshape.errors import InvalidInput, InvalidModel, ShapeError
 from anyshape.interpreter import interpret
 from anyshape.ir import verify_graph
@@ -101,3 +102,21 @@ def test_scalar_loops_wrap_like_their_dtype():
         )[1]
 
     assert run(trace(f, "int32[]"), np.array(5, np.int32)) == (100003**5 + 2**31) % 2**32 - 2**31
+
+
+@pytest.mark.parametrize("one", [lambda: 1, lambda: b.constant(1), lambda: b.constant([1, 1])])
+def test_a_value_that_only_the_first_trip_leaves_alone_is_carried(one):
+    def f(x):
+        return b.for_loop(4, [x, one()], lambda i, grown, n: [b.concat([grown, x], 0), n * grown.shape[0]])[1] * x
+
+    assert set(run(trace(f, "int64[1]"), np.array([1])).tolist()) == {24}
+
+
+def test_one_branch_does_not_lend_its_broadcast_to_the_other():
+    graph = trace(lambda x, y: b.cond(x.shape[0] <= 1, lambda: [x + y], lambda: [x]), "int64[n]", "int64[m]")
+    assert [run(graph, np.arange(n), np.arange(5)).size for n in (1, 3)] == [5, 3]
+
+
+def test_a_float_share_of_an_ordinary_image_is_not_refused():
+    graph = trace(lambda x: b.from_dims(b.read_scalar(b.cast(b.from_dims(x.size, F32) * 0.125, I64))), "bool[64,h,w]")
+    assert run(graph, np.broadcast_to(False, (64, 1024, 1024))) == 8 * 1024 * 1024

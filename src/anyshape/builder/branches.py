@@ -62,6 +62,11 @@ def cond(predicate: Value | DimLike, then: Branch, otherwise: Branch) -> list[An
     return _merge(condition, first, second)
 
 
+def _is_total(e: Dim) -> bool:
+    """Whether `e` means the same everywhere. A broadcast or a division simplifies as if it had been guarded."""
+    return not any(atom.op == "bcast" or (atom.op == "floordiv" and atom.args[1].terms) for atom in e.atoms())
+
+
 def _merge(condition: Dim, first: _Arm, second: _Arm) -> list[Any]:
     builder = current()
     inner = first.scope.symbols | second.scope.symbols
@@ -69,7 +74,7 @@ def _merge(condition: Dim, first: _Arm, second: _Arm) -> list[Any]:
 
     def join(a: Dim, b: Dim) -> Dim:
         for e, other, arm in ((a, b, second), (b, a, first)):
-            if not e.symbols & inner and arm.scope.facts.simplify(e) is other:
+            if not e.symbols & inner and arm.scope.facts.simplify(e) is other and _is_total(e):
                 return e
         if not (a.symbols | b.symbols) & inner:
             return dims.select(condition, a, b)

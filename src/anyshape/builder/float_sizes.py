@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,13 +10,14 @@ import numpy as np
 from anyshape import dims, prims
 from anyshape.builder.core import current, prove, require, simplify
 from anyshape.builder.folding import TRACKED_ELEMENTS, constant_of, dim_array, dims_of
-from anyshape.dims import Dim
+from anyshape.dims import Atom, Dim
 from anyshape.dtypes import F32, F64
 from anyshape.ir import Array, Value
 
 _SIGNIFICAND_BITS = {F32: 24, F64: 53}
-# A formula is kept only if it is exact for extents up to about this. Beyond where it is exact, a guard refuses.
-_ORDINARY_EXTENT = 2**18
+# A formula is kept only if it is exact for extents, and products of them, up to about these. Beyond where it is
+# exact, a guard refuses.
+_ORDINARY_EXTENT, _ORDINARY_PRODUCT = 2**18, 2**24
 _DEPTH = 16
 _TO_INTEGER = {"floor": dims.floordiv, "ceil": dims.ceildiv, "trunc": dims.truncdiv}
 
@@ -102,11 +104,15 @@ def _lowest_terms(top: Dim, bottom: Dim) -> tuple[Dim, Dim]:
     return top // common, bottom // common
 
 
+def _ordinary(factors: tuple[Atom, ...]) -> int:
+    return min(math.prod(min(max(atom.hi, -atom.lo), _ORDINARY_EXTENT) for atom in factors), _ORDINARY_PRODUCT)
+
+
 def _held(x: Value, ratios: _Ratios, limits: list[Dim]) -> _Ratios:
     """The ratios as a result of x's dtype, noting the limits within which its significand holds each numerator."""
     room = 2 ** _SIGNIFICAND_BITS[x.dtype]
     for top, bottom in zip(map(simplify, ratios.top.ravel()), ratios.bottom.ravel(), strict=True):
-        steep = any(abs(c) * _ORDINARY_EXTENT > room for _, c in top.terms) or abs(top.const) >= room
+        steep = any(abs(c) * _ordinary(monomial) > room for monomial, c in top.terms) or abs(top.const) >= room
         if steep or bottom.hi > dims.MAX_EXTENT or any(s.lo < 0 or s.hi > dims.MAX_EXTENT for s in top.symbols):
             raise _Inexact
         limits += [top < room, top > -room]

@@ -26,12 +26,16 @@ Carried = Value | Dim
 
 @dataclass
 class _Slot:
-    """What is assumed so far about one carried value. Assumptions only weaken, apart from `invariant`."""
+    """What is assumed so far about one carried value. Assumptions only weaken, so tracing ends.
+
+    `invariant` is None until a trip returns the value untouched. That may hold only under assumptions that later go,
+    such as an extent of 1, so it can still turn False.
+    """
 
     initial: Carried
     on_host: bool
     counts: bool = False
-    invariant: bool = False
+    invariant: bool | None = None
     varying: set[int] = field(default_factory=set)
 
 
@@ -86,8 +90,10 @@ class _Trace:
                     f"{current().origin} carries a value that changes from {slot.initial.type} to {result}"
                 )
             slot.on_host = slot.on_host and result.size == 1
-        if result is seen:
+        if result is seen and slot.invariant is not False:
             slot.invariant = True
+        elif slot.invariant:
+            slot.invariant = False
         elif isinstance(state, Dim) and slot.on_host:
             assert state.symbol is not None
             following = self.following[state.symbol] = read_scalar(result)

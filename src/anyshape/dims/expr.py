@@ -111,6 +111,16 @@ class Dim:
         """The atoms that are a term by themselves, with their coefficients."""
         return ((monomial[0], coefficient) for monomial, coefficient in self.terms if len(monomial) == 1)
 
+    def atoms(self) -> set[Atom]:
+        """Every atom, at any depth."""
+        found: set[Atom] = set()
+        pending = [self]
+        while pending:
+            fresh = {atom for monomial, _ in pending.pop().terms for atom in monomial} - found
+            found |= fresh
+            pending += (arg for atom in fresh for arg in atom.args)
+        return found
+
     def __hash__(self) -> int:
         return self._hash
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from anyshape.dims.algebra import CONSTRUCTORS, negate, operands_of, prune, truth
 from anyshape.dims.evaluation import map_atoms
-from anyshape.dims.expr import FALSE, TRUE, Atom, Dim, DimLike, Interval, Symbol, dim, product
+from anyshape.dims.expr import FALSE, TRUE, Atom, Dim, DimLike, Interval, dim, product
 from anyshape.dims.ranges import Ranges, primitive_part
 
 
@@ -133,7 +133,7 @@ class Facts:
 
         for atom, c in sorted(e.linear_atoms(), key=lambda term: preference(term[0]), reverse=True):
             rest = (atom.dim * c - e) * c
-            if abs(c) == 1 and not _contains(rest, atom) and (rest.from_data <= atom.dim.from_data):
+            if abs(c) == 1 and atom not in rest.atoms() and (rest.from_data <= atom.dim.from_data):
                 lo, hi = self._ranges.of(atom.dim)
                 self._equal[atom] = rest
                 if rest.terms:
@@ -143,9 +143,3 @@ class Facts:
                         before = self._ranges.of(p)
                         self._known[p] = max(before[0], low), min(before[1], high)
                 return
-
-
-def _contains(e: Dim, atom: Atom) -> bool:
-    if isinstance(atom, Symbol) or not atom.symbols <= e.symbols:
-        return atom in e.symbols
-    return any(a is atom or any(_contains(arg, atom) for arg in a.args) for m, _ in e.terms for a in m)
