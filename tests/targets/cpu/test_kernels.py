@@ -1,5 +1,6 @@
 """Generated kernels against the interpreter, at several shapes on one loaded model."""
 
+import itertools
 import math
 
 import numpy as np
@@ -86,6 +87,17 @@ def test_either_operand_may_broadcast_along_the_vector():
     model = compiled(graph)
     for first, second in [((3, 37), (3, 1)), ((1, 1), (2, 20)), ((0, 1), (1, 5)), ((4, 1), (1, 0)), ((2, 3), (2, 4))]:
         agree(model, graph, [np.arange(math.prod(shape), dtype=np.float32).reshape(shape) for shape in (first, second)])
+
+
+def test_the_host_compares_the_ends_of_int64_exactly():
+    def comparisons(x):
+        m, n = b.read_list(x)
+        return b.from_dims([dims.eq(m, n), m <= n, m < n, dims.eq(m, dims.INT64_MIN), m > dims.INT64_MIN])
+
+    graph = trace(comparisons, "int64[2]")
+    model = compiled(graph)
+    for pair in itertools.product([dims.INT64_MIN, dims.INT64_MIN + 1, 0, dims.INT64_MAX], repeat=2):
+        agree(model, graph, [np.array(pair)])
 
 
 def awkward(dtype):

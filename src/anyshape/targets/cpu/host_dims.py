@@ -14,6 +14,14 @@ _INFIX = {"and": " && ", "or": " || "}
 _TESTS = {"ge": ">=", "eq": "==", "ne": "!="}
 
 
+def _fits(e: Dim, bits: int) -> bool:
+    return -(1 << (bits - 1)) <= e.lo and e.hi < 1 << (bits - 1)
+
+
+def _wide(n: int) -> str:
+    return f"AS_WIDE({n >> 64 & 2**64 - 1}ull, {n & 2**64 - 1}ull)" if abs(n) > INT64_MAX else f"(as_wide){n}"
+
+
 class DimWriter:
     def __init__(self, line: Callable[[str], None]) -> None:
         self._line = line
@@ -36,7 +44,7 @@ class DimWriter:
         if e.atom is not None:
             return self._atom(e.atom)
         if e not in self.known:
-            self.known[e] = self.define(self._polynomial(e, saturating=e.lo < INT64_MIN or e.hi > INT64_MAX))
+            self.known[e] = self.define(self._polynomial(e, saturating=not _fits(e, 64)))
         return self.known[e]
 
     def _polynomial(self, e: Dim, saturating: bool) -> str:
@@ -63,10 +71,16 @@ class DimWriter:
         text = self._polynomial(e, saturating=False)
         return text if hi == INT64_MAX else f"(({text} - {self(lo)}) & {self(hi - lo)}) + {self(lo)}"
 
+    def _difference(self, e: Dim) -> str:
+        """The two sides of a comparison can be further apart than an i64 holds, and saturating could move its sign."""
+        if _fits(e, 64) or not _fits(e, 128):
+            return self(e)
+        return " + ".join(" * ".join([_wide(c), *map(self._atom, atoms)]) for atoms, c in (*e.terms, ((), e.const)))
+
     def _function(self, atom: Atom) -> str:
+        if atom.op in _TESTS:
+            return f"{self._difference(atom.args[0])} {_TESTS[atom.op]} 0"
         op, args = atom.op, list(map(self, atom.args))
-        if op in _TESTS:
-            return f"{args[0]} {_TESTS[op]} 0"
         if op in _INFIX:
             return _INFIX[op].join(args)
         if op == "select":

@@ -23,6 +23,9 @@
 #define AS_GET(block, call) \
     if (!(block = (call))) return AS_OUT_OF_MEMORY
 
+__extension__ typedef __int128 as_wide;
+#define AS_WIDE(high, low) ((as_wide)(i64)high * ((as_wide)1 << 64) + low)
+
 /* Arithmetic on extents. Sums and products saturate, so that a size that overflowed is never mistaken for a small one. */
 i64 as_dim_add(i64 a, i64 b);
 i64 as_dim_mul(i64 a, i64 b);
