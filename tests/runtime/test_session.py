@@ -116,3 +116,12 @@ def test_how_state_starts(function, state, given, expected):
 def test_a_wrong_pairing_is_refused(state, words):
     with pytest.raises(InvalidModel, match=words):
         anyshape.compile(trace(lambda x, _: x + 1, "float32[2]", "int64[2]"), state=state)
+
+
+def test_growing_state_may_also_feed_other_state():
+    graph = trace(
+        lambda x, past, older: [older * 2, b.concat([past, x], 1), past], "int64[2,1]", "int64[2,n]", "int64[2,m]"
+    )
+    session = anyshape.compile(graph, state={"arg1": "out1", "arg2": "out2"}).session()
+    outputs = [session(np.array([[step], [-step]]))[0] for step in (1, 2, 3, 4)]
+    assert outputs[-1].tolist() == [[2, 4], [-2, -4]]

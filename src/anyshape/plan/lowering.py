@@ -22,8 +22,8 @@ def _row_major(value: Value) -> Order:
     return tuple(range(value.rank))
 
 
-def _state_orders(graph: Graph) -> dict[Value, Order]:
-    """State that grows by a concat is kept with that axis outermost, so that growing it moves nothing."""
+def _state_orders(graph: Graph) -> dict[str, Order]:
+    """By input. State that grows by a concat is kept with that axis outermost, so that growing it moves nothing."""
     inputs, outputs = dict(graph.inputs), dict(graph.outputs)
     orders = {}
     for name, fed_by in graph.state.items():
@@ -33,20 +33,22 @@ def _state_orders(graph: Graph) -> dict[Value, Order]:
         axis, kept = present.prim.axis, present.operands[0]
         if isinstance(kept.prim, prims.Slice) and (kept.prim.axis, kept.prim.start, kept.prim.step) == (axis, 0, 1):
             kept = kept.operands[0]  # a prefix, which at run time may be the whole
-        if kept is past:
-            orders[past] = orders[present] = (axis, *(i for i in range(past.rank) if i != axis))
+        if kept is past and list(graph.state.values()).count(fed_by) == 1:
+            orders[name] = (axis, *(i for i in range(past.rank) if i != axis))
     return orders
 
 
 def lower(graph: Graph, choose: ChooseRoutine) -> Plan:
     state = _state_orders(graph)
     inputs = [
-        Port(name, x.type, state.get(x, _row_major(x)), Buffer(x.dtype, x.size, Home.INPUT)) for name, x in graph.inputs
+        Port(name, x.type, state.get(name, _row_major(x)), Buffer(x.dtype, x.size, Home.INPUT))
+        for name, x in graph.inputs
     ]
-    orders = [state.get(x, _row_major(x)) for x in graph.block.results]
+    feeding = {graph.state[name]: order for name, order in state.items()}
+    orders = [feeding.get(name, _row_major(x)) for name, x in graph.outputs]
     top = _Lowering(graph.block, orders, choose, None)
     for port, x in zip(inputs, graph.block.params, strict=True):
-        top.bind(x, port.buffer, port.order, grows=x in state)
+        top.bind(x, port.buffer, port.order, grows=port.name in state)
     buffers = top.run()
     outputs = [Port(name, x.type, order, b) for (name, x), order, b in zip(graph.outputs, orders, buffers, strict=True)]
     binding = dims.bind_inputs([(port.name, port.type.shape) for port in inputs])
