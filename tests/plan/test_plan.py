@@ -1,5 +1,7 @@
 """What fuses, and what the Plan holds."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -13,7 +15,7 @@ from anyshape.kernels.routine import Routine
 from anyshape.kernels.scalar import Affine, Load
 from anyshape.kernels.verifier import verify_kernel
 from anyshape.passes.rebuild import rebuild
-from anyshape.plan import format_kernels, format_plan, launches, make_plan, steps, verify_plan
+from anyshape.plan import format_kernels, format_plan, kernel_of, launches, make_plan, steps, verify_plan
 from tests.graphs import trace
 
 
@@ -105,3 +107,32 @@ def test_a_kernel_rejects_a_storage_type():
     source, target = Buffer(F16, dims.ONE, Home.INPUT), Buffer(F32, dims.ONE, Home.HEAP)
     with pytest.raises(InternalError, match="storage type"):
         verify_kernel(Kernel((), (), (Store(target, Affine(), Load(F16, source, Affine())),)))
+
+
+def repeated(count, step):
+    return lambda x: functools.reduce(lambda y, _: step(y, x), range(count), dense(x))
+
+
+@pytest.mark.parametrize(
+    "chain",
+    [
+        repeated(520, lambda y, x: b.concat([y, x], 0)),
+        repeated(500, lambda y, x: y * 0.5 + 1),
+        lambda x: repeated(1100, lambda y, x: b.narrow(y, 0, 1, y.shape[0] - 1))(x) + 1,
+        repeated(10, lambda y, x: (t := b.transpose(y, [1, 0]))[::2] + t[1::2]),
+    ],
+    ids=["concats", "epilogues", "views", "halvings"],
+)
+def test_a_long_chain_gives_short_kernels(chain):
+    assert max(len(kernel_of(step).expressions()) for step in launches(planned(chain, "float32[2048,32]"))) <= 200
+
+
+def test_an_epilogue_stays_behind_a_check_that_only_implies_its_extents():
+    def f(x, bias, given):
+        y, length = dense(x), b.read_scalar(given)
+        b.require(dims.eq(length, bias.shape[0]), "is told the length")
+        b.require(length >= 32, "needs a whole bias")
+        return y + b.narrow(bias, 0, 0, 32)
+
+    kinds = [type(step) for step in planned(f, "float32[n,32]", "float32[m]", "int64[]").steps]
+    assert steps.Launch not in kinds and steps.Check not in kinds[kinds.index(steps.Call) :]

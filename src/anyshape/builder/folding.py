@@ -41,8 +41,8 @@ def constant_of(x: Value) -> Array | None:
 
 def splat_of(x: Value) -> Any:
     """The one Python number that fills `x`, or None."""
-    if isinstance(x.prim, prims.VIEWS):
-        return splat_of(x.operands[0])
+    while isinstance(x.prim, prims.VIEWS):
+        x = x.operands[0]
     if isinstance(x.prim, prims.Constant) and x.prim.data.array.size == 1:
         return x.prim.data.array.astype(x.dtype.arithmetic.numpy).item()
     return None

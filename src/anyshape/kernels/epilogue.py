@@ -14,6 +14,7 @@ from anyshape.kernels.kernel import Kernel, Store, typical
 from anyshape.kernels.scalar import Affine, Apply, Axis, Load, Rewriter, Tile, flat_position, new_axis
 
 _NARROWEST_ROW = 8
+_MOST_EXPRESSIONS = 200
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,8 @@ def absorb(epilogue: Epilogue, kernel: Kernel, whole: set[Buffer]) -> Epilogue |
     `whole` holds the buffers that nothing but the epilogue writes.
     """
     if kernel.row or kernel.ordered or kernel.running or kernel.sweeps():
+        return None
+    if len(epilogue.kernel.expressions()) + len(kernel.expressions()) > _MOST_EXPRESSIONS:
         return None
     stores = {store.buffer: store for store in epilogue.kernel.stores}
     reads = [e for e in kernel.loads() if e.buffer in stores]

@@ -24,11 +24,11 @@ _DEEPEST = 48
 
 
 class _Use(NamedTuple):
-    """One evaluation of a value: in which kernel, under which reduction, and behind which reordering."""
+    """One evaluation of a value: in which kernel, under which reduction, and behind which reorderings."""
 
     kernel: object
     sweep: Node | None = None
-    through: Node | None = None
+    through: tuple[Node, ...] = ()
 
 
 @dataclass
@@ -91,7 +91,7 @@ class _Analysis:
         if value in self.demands:
             return self.demands[value]
         if isinstance(node.prim, prims.Concat) and len(uses) == 1 and _is_piece(self.users[value]):
-            return None
+            return "its concat would be nested too deeply" if self.depth[value] > _DEEPEST else None
         if not isinstance(node.prim, _FUSIBLE):
             return f"a {node.prim.name} is not computed element by element"
         if value in self.free:
@@ -134,7 +134,7 @@ class _Analysis:
             self.demand(x, self.demands.get(value, "a reshape merges its axes"), order)
             return
         reorders = isinstance(prim, prims.Slice | prims.Transpose)
-        self.uses[x] |= {use._replace(through=node) if reorders else use for use in self.uses[value]}
+        self.uses[x] |= {use._replace(through=(*use.through, node)) if reorders else use for use in self.uses[value]}
         self.depth[x] = max(self.depth[x], self.depth[value] + 1)
         # An extent that merely might be 1 seldom is.
         stretches = isinstance(prim, prims.Broadcast) and x.shape.count(ONE) > value.shape.count(ONE)

@@ -19,8 +19,9 @@ class _Sequence:
         self.written_at: dict[Buffer, int] = {}
         self.extended_at: dict[Buffer, int] = {}
         self.read: set[Buffer] = set()
-        # A launch must stay behind both the definition of its symbols and the checks on them.
-        self.settled_at: dict[Symbol, int] = {}
+        self.defined_at: dict[Symbol, int] = {}
+        # A launch stays behind every check: its accesses may rely on one whose symbols were simplified out of it.
+        self.checked_at = -1
 
     def add(self, step: Step) -> None:
         at = self._fuse(step) if isinstance(step, Launch) else None
@@ -32,16 +33,15 @@ class _Sequence:
         self.read.update(placed.reads())
         self.written_at.update({buffer: max(at, self.written_at.get(buffer, at)) for buffer in placed.writes()})
         self.extended_at.update({step.buffer: at} if isinstance(step, Append) else {})
-        self.settled_at.update(
-            dict.fromkeys(step.requirement.holds.symbols if isinstance(step, Check) else step.defines, at)
-        )
+        self.defined_at.update(dict.fromkeys(step.defines, at))
+        self.checked_at = at if isinstance(step, Check) else self.checked_at
 
     def _fuse(self, launch: Launch) -> int | None:
         """Where the launch has gone, if into a call. Launches that write parts of one buffer never overlap."""
         extents = launch.kernel.extents() + [buffer.size for buffer in launch.writes()]
         sources = sorted({self.written_at[b] for b in launch.reads() if b in self.written_at}, reverse=True)
-        limits = [self.extended_at.get(buffer, -1) for buffer in launch.writes()]
-        limits += [self.settled_at.get(symbol, -1) for e in extents for symbol in e.symbols]
+        limits = [self.checked_at, *(self.extended_at.get(buffer, -1) for buffer in launch.writes())]
+        limits += [self.defined_at.get(symbol, -1) for e in extents for symbol in e.symbols]
         for at in sources:
             call = self.steps[at]
             if not (isinstance(call, Call) and call.epilogue):

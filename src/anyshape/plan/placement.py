@@ -52,17 +52,17 @@ class Placer:
         self._storage, self._results = storage, set(results)
 
     def view(self, value: Value) -> Ref | None:
-        prim = value.prim
-        if value in self.refs:
-            return self.refs[value]
-        if isinstance(prim, prims.Constant):
+        views = []
+        while value not in self.refs and isinstance(value.prim, prims.VIEWS):
+            views.append(value)
+            (value,) = value.operands
+        ref = self.refs.get(value)
+        if isinstance(prim := value.prim, prims.Constant):
             if prim.data not in self._constants:
                 self._constants[prim.data] = _constant(prim.data.array)
-            return self._constants[prim.data]
-        behind = self.view(value.operands[0]) if isinstance(prim, prims.VIEWS) else None
-        ref = None if behind is None else _viewed(prim, behind, value)
-        if ref is not None:
-            self.refs[value] = ref
+            ref = self._constants[prim.data]
+        while views and ref is not None and (ref := _viewed(views[-1].prim, ref, views[-1])) is not None:
+            self.refs[views.pop()] = ref
         return ref
 
     def place(self, value: Value, reason: str) -> Ref:
