@@ -28,7 +28,8 @@ def boxes(batch, classes, count):
 
 CASES = {
     "unique rows": (
-        "(int64[n,m] x) => (int64[?,?] y, int64[?] i, int64[?] j, int64[?] k) { y, i, j, k = Unique<axis=0, sorted=0>(x) }",
+        "(int64[n,m] x) => (int64[?,?] y, int64[?] i, int64[?] j, int64[?] k)"
+        "{ y, i, j, k = Unique<axis=0, sorted=0>(x) }",
         [integers(0, 2, 30, 3), integers(-5, 5, 1, 1), integers(0, 3, 9, 1)],
     ),
     "top k": (
@@ -36,7 +37,8 @@ CASES = {
         [(floats(40, 3).round(), ints(7)), (floats(1, 1), ints(1)), refused(floats(2, 2), ints(3))],
     ),
     "suppression": (
-        "(float[n,k,4] b, float[n,c,k] s, int64[1] l, float[1] o) => (int64[?,3] y) { y = NonMaxSuppression(b, s, l, o) }",
+        "(float[n,k,4] b, float[n,c,k] s, int64[1] l, float[1] o) => (int64[?,3] y)"
+        "{ y = NonMaxSuppression(b, s, l, o) }",
         [boxes(2, 3, 25), boxes(1, 1, 1), boxes(1, 2, 0)],
     ),
     "masks": (
