@@ -17,7 +17,7 @@ CALLS = {
     "minilm": lambda: [padded_tokens(*shape) for shape in ((1, 1), (1, 16), (3, 47), (2, 1), (1, 512))],
     "resnet50": lambda: [{"x": noise(n, 3, h, w)} for n, h, w in ((1, 224, 224), (2, 64, 64), (1, 97, 131))],
     "whisper_encoder": lambda: [{"x": noise(batch, 80, 3000)} for batch in (1, 2)],
-    "smollm2": lambda: [decoder_step(30, 3, *step) for step in ((1, 0), (5, 0), (1, 5), (3, 17))],
+    "smollm2": lambda: [decoder_step(30, 3, *step) for step in ((4, 0), (9, 0), (1, 5), (3, 17))],
 }
 
 

@@ -131,6 +131,9 @@ _ON_COMPLEX: dict[str, Callable[..., Any]] = {
     "exp": lambda z: polar(b.exp(z.real), z.imag),
     "real": lambda z: z.real,
     "_to_copy": _convert,
+    "to": lambda x, *args, dtype=None, copy=False: _convert(
+        x, next((arg for arg in args if isinstance(arg, DType | ComplexType)), dtype)
+    ),
     "sym_size": lambda z, axis: z.real.shape[axis],
     "_assert_tensor_metadata": lambda *args, **kwargs: None,
     **dict.fromkeys(("_conj", "conj_physical", "_conj_physical"), _conjugate),

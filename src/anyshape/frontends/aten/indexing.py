@@ -195,6 +195,9 @@ def select_scatter(x: Value, source: Value, dim: int, index: DimLike) -> Value:
     return b.where(b.equal(b.iota(x.shape[axis], axis, x.rank), position), b.unsqueeze(row, axis), x)
 
 
+rule("take")(lambda x, positions: b.take(b.flatten(x), positions, 0))
+
+
 @rule("put")
 def put(x: Value, index: Value, source: Value, accumulate: bool = False) -> Value:
     return b.reshape(index_put(b.flatten(x), [b.flatten(index)], b.flatten(source), accumulate), x.shape)

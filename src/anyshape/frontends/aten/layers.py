@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 
@@ -205,6 +206,6 @@ def _recurrent(name: str, cell: Callable[..., list[Value]]) -> None:
 
 
 _recurrent("rnn_tanh", recurrent.rnn)
-_recurrent("rnn_relu", lambda *args: recurrent.rnn(*args, activation=activations.relu))
-_recurrent("gru", lambda *args: recurrent.gru(*args, order="rzn", linear_before_reset=True))
-_recurrent("lstm", lambda *args, **projection: recurrent.lstm(*args, order="ifgo", **projection))
+_recurrent("rnn_relu", functools.partial(recurrent.rnn, activation=activations.relu))
+_recurrent("gru", functools.partial(recurrent.gru, order="rzn", linear_before_reset=True))
+_recurrent("lstm", functools.partial(recurrent.lstm, order="ifgo"))

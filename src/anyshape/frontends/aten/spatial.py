@@ -190,7 +190,7 @@ def pad(x: Value, pads: Sequence[DimLike], mode: str = "constant", value: Scalar
 
 
 for _rank in (1, 2, 3):
-    for _names, _function in {
+    _rules: dict[str, Callable[..., Any]] = {
         "max_pool{0}d": functools.partial(_pool_by, pool.max_pool, _rank),
         "max_pool{0}d_with_indices": functools.partial(_max_pool_with_indices, _rank),
         "avg_pool{0}d": functools.partial(_average_pool, _rank),
@@ -198,7 +198,8 @@ for _rank in (1, 2, 3):
         "adaptive_max_pool{0}d": functools.partial(_adaptive_max_pool, _rank),
         "reflection_pad{0}d": functools.partial(_border_pad, "reflect"),
         "replication_pad{0}d": functools.partial(_border_pad, "edge"),
-    }.items():
+    }
+    for _names, _function in _rules.items():
         rule(*_names.format(_rank).split())(_function)
 
 

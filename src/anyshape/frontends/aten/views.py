@@ -18,7 +18,9 @@ def with_axis(x: Value) -> Value:
     return x if x.rank else b.unsqueeze(x, 0)
 
 
-@rule("alias", "clone", "contiguous", "detach", "lift_fresh", "resolve_conj", "resolve_neg", "prims::view_of")
+@rule(
+    "alias", "clone", "contiguous", "detach", "detach_", "lift_fresh", "resolve_conj", "resolve_neg", "prims::view_of"
+)
 def identity(x: Value) -> Value:
     return x
 
@@ -31,6 +33,10 @@ def to(x: Value, dtype: DType | None = None) -> Value:
 @rule("prims::convert_element_type", "to.dtype")
 def to_dtype(x: Value, dtype: DType, *storage_options: object) -> Value:
     return b.cast(x, dtype)
+
+
+rule("to.device")(lambda x, device, dtype, *storage_options: b.cast(x, dtype))
+rule("to.dtype_layout")(lambda x, dtype=None, copy=False: to(x, dtype))
 
 
 @rule("prims::broadcast_in_dim")

@@ -22,7 +22,8 @@ def name_of(operator: OpOverload) -> tuple[str, str]:
 
 
 def has_rule(operator: OpOverload) -> bool:
-    return not operator._schema.is_mutable and aten.find(*name_of(operator)) is not None
+    writes = operator._schema.is_mutable and operator is not torch.ops.aten.detach_.default
+    return not writes and aten.find(*name_of(operator)) is not None
 
 
 @functools.cache

@@ -100,8 +100,8 @@ def _leaf_paths(spec: pytree.TreeSpec) -> list[tuple[Any, ...]]:
     """The keys that lead to each leaf of a nested structure."""
     if spec.is_leaf():
         return [()]
-    keys = spec.context if isinstance(spec.context, list) and len(spec.context) == spec.num_children else None
-    keys = getattr(spec.context, "_fields", keys) or range(spec.num_children)
+    listed = spec.context if isinstance(spec.context, list) and len(spec.context) == spec.num_children else None
+    keys = getattr(spec.context, "_fields", listed) or range(spec.num_children)
     return [(key, *path) for key, child in zip(keys, spec.children(), strict=True) for path in _leaf_paths(child)]
 
 
@@ -141,7 +141,7 @@ def _keys(variable: str) -> list[str]:
 
 
 def _guard_variables(variables: dict[str, str], values: dict[str, Any], traced: dict[str, Any]) -> dict[str, Any]:
-    found = {}
+    found: dict[str, Any] = {}
     for variable, name in variables.items():
         value = values.get(name, traced[name])
         sizes = enumerate(value.shape) if isinstance(value, Value) else ()
