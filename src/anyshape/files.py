@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import io
 import os
-from typing import IO
 
 from anyshape.errors import InvalidModel
 
 
-def open_to_read(path: str | os.PathLike[str]) -> IO[bytes]:
+def open_to_read(path: str | os.PathLike[str]) -> io.BufferedReader:
     try:
         return open(path, "rb")
     except OSError as error:

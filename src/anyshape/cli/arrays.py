@@ -69,7 +69,7 @@ def write_outputs(outputs: Mapping[str, NDArray[Any]], path: str) -> None:
         raise InvalidInput(f"{path} can hold one array, but the model gives {len(outputs)}; name an .npz file")
     with replacing(path) as file:
         if single:
-            np.save(file, *outputs.values())
+            np.save(file, next(iter(outputs.values())))
             return
         # np.savez takes names as keywords, so an output could not be called "file".
         with zipfile.ZipFile(file, "w") as archive:

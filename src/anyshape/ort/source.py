@@ -49,8 +49,13 @@ def _cached(key: str, produce: Callable[[Path], object], read: Callable[[Path], 
         with contextlib.suppress(InvalidModel, OSError, ValueError):
             return read(found)
         found.unlink(missing_ok=True)
-    results = []
-    cache.MODELS.get(key, lambda path: (produce(path), results.append(read(path))))
+    results: list[_T] = []
+
+    def produce_and_read(path: Path) -> None:
+        produce(path)
+        results.append(read(path))
+
+    cache.MODELS.get(key, produce_and_read)
     return results[0] if results else _cached(key, produce, read)
 
 
@@ -66,7 +71,7 @@ def _content_hash(path: Path) -> str:
         status = os.fstat(file.fileno())
 
         def compute() -> str:
-            return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+            return hashlib.file_digest(file, "sha256").hexdigest()
 
         if time.time() - status.st_ctime < _SETTLED_SECONDS:
             return compute()

@@ -31,7 +31,7 @@ def _dtype(element_type: Any) -> np.dtype[Any]:
 def _array_at(address: int, element_type: Any, shape: Sequence[int]) -> NDArray[Any]:
     dtype = _dtype(element_type)
     memory = (ctypes.c_char * (math.prod(shape) * dtype.itemsize)).from_address(address)
-    return np.ndarray(tuple(shape), dtype, memory)
+    return np.ndarray(tuple(shape), dtype, memoryview(memory))
 
 
 class OrtValue:

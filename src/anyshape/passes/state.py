@@ -80,7 +80,7 @@ def _start(before: Dim, after: Dim, places: Mapping[Symbol, tuple[int, int]], co
                 return Start(max(own.lo, 1), places[other])
     broadcast = dims.operands_of("bcast", after)
     if before in broadcast:
-        return Start(max(own.lo, 1), next((places[e.symbol] for e in broadcast if e.symbol in places), None))
+        return Start(max(own.lo, 1), next((place for s, place in places.items() if s.dim in broadcast), None))
     return Start(0)
 
 

@@ -53,13 +53,13 @@ def _definitions(header: Path) -> list[Path]:
 
 
 def routine_sources(text: str) -> list[Path]:
-    """The library's files that some C text needs: NAME.c and NAME_*.c for each NAME.h, and what those need in turn."""
+    """What generated code links with: NAME.c and NAME_*.c for each NAME.h that it reaches, and the runtime's shim."""
     needed: set[Path] = set()
     headers = included(text)
     while more := {source for header in headers for source in _definitions(header)} - needed:
         needed |= more
         headers = set().union(*map(includes_of, more))
-    return sorted(needed)
+    return [*sorted(needed), CSRC / "runtime" / "services.c"]
 
 
 @dataclass(frozen=True)
@@ -114,10 +114,10 @@ def shared_library(units: Sequence[Unit], *, resident: bool = False) -> bytes:
     )
 
 
-def model_units(source: str, machine: Machine) -> list[Unit]:
+def model_units(source: str, machine: Machine, flags: Sequence[str] = ()) -> list[Unit]:
     """Generated code and the routines that it calls. Only what the source marks is visible outside their library."""
     sources: list[str | Path] = [source, *routine_sources(source)]
-    return [Unit(machine, each, flags=(HIDDEN,)) for each in sources]
+    return [Unit(machine, each, flags=(HIDDEN, *flags)) for each in sources]
 
 
 def runtime_units(machine: Machine, *others: Path, flags: Iterable[str] = ()) -> list[Unit]:
@@ -127,8 +127,7 @@ def runtime_units(machine: Machine, *others: Path, flags: Iterable[str] = ()) ->
 
 def model_library(source: str, machine: Machine) -> bytes:
     """An artifact's library for one target. It reaches the runtime through its context."""
-    services = Unit(machine, CSRC / "runtime" / "services.c", flags=(HIDDEN,))
-    return shared_library([*model_units(source, machine), services])
+    return shared_library(model_units(source, machine))
 
 
 def runtime_library(machine: Machine) -> bytes:

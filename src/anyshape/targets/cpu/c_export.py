@@ -53,7 +53,7 @@ class CExport:
         self._weights = [memoryview(header.encode()), *pieces]
         self._signature = signature
         self._code = program.source(f"{name}_code") + self._description(header)
-        self._routines = [*build.routine_sources(self._code), _RUNTIME / "services.c"]
+        self._routines = build.routine_sources(self._code)
         self._headers = sorted(set().union(build.included(self._code), *map(build.includes_of, self._routines)))
 
     def write_library(self) -> None:
@@ -63,7 +63,7 @@ class CExport:
         files = sorted(CSRC.rglob("*.[ch]"))
         tag = "r" + cache.digest(*sorted(machine.features), *map(Path.read_bytes, files))[:8]
         renaming = [f"-D{symbol}={tag}_{symbol}" for symbol in _declared(sorted(CSRC.glob("*.h")))]
-        units = [build.Unit(machine, s, flags=(build.HIDDEN, *renaming)) for s in (self._code, *self._routines)]
+        units = build.model_units(self._code, machine, renaming)
         units += build.runtime_units(machine, _RUNTIME / "interface.c", flags=[build.HIDDEN])
         toolchain = toolchain_for(machine)
         shared = f"{'' if machine.system == 'windows' else 'lib'}{name}{build.library_suffix(machine)}"
