@@ -13,6 +13,7 @@ from anyshape.passes.quantized_products import quantize_products
 from anyshape.passes.rebuild import rebuild
 from anyshape.passes.reciprocals import use_reciprocals
 from anyshape.passes.requantization import shorten_requantization
+from anyshape.passes.shared_heads import share_heads
 
 PASSES: list[Callable[[Graph], Graph]] = [
     rebuild,
@@ -20,6 +21,7 @@ PASSES: list[Callable[[Graph], Graph]] = [
     simplify_convolutions,
     shorten_requantization,
     recognise_attention,
+    share_heads,
     look_up_one_hot_products,
     use_reciprocals,
     sharpen_log_softmax,
