@@ -44,7 +44,7 @@ def trials(signature: Signature, at: Mapping[str, int], given: Feeds) -> Iterato
     for name, symbol in named.items():
         most = choose_extents(signature, at, given, {name: MAX_EXTENT})[symbol]
         wishes += [{name: most}] * (most <= _LARGEST_EDGE)
-    seen = set()
+    seen: set[str] = set()
     for wish in wishes:
         values = choose_extents(signature, at, given, wish)
         label = spelt(signature, values)
@@ -147,8 +147,8 @@ class Verifier:
         who, expected = self._expected(feeds)
         try:
             results = self._model.run(feeds)
-        except InvalidInput as error:
-            reason = " ".join(str(error).split())
+        except InvalidInput as refusal:
+            reason = " ".join(str(refusal).split())
             if expected is None:
                 return Outcome(None, f"skipped, as these values are not valid: {reason}")
             return Outcome(False, f"{who} accepts what the compiled model refuses: {reason}")

@@ -105,6 +105,18 @@ def test_costs_and_their_worst_case():
     assert anyshape.compile(chain).signature.worst_case()[:3] == (None, None, None)
 
 
+def test_a_counted_loop_has_bounded_costs():
+    scan = model("""(float[t,4,4] x, float[4,4] h) => (y) {
+        last, rows = Scan(h, x) <num_scan_inputs=1, body = b (old, item) => (new, row) {
+            new = MatMul(old, item) row = Identity(new)
+        }>
+        y = Transpose(rows)
+    }""")
+    cost = anyshape.compile(scan).signature.output_shapes({"x": (100, 4, 4), "h": (4, 4)}).cost
+    assert cost.flops == 100 * 2 * 4**3 and not cost.exact
+    assert 100 * 64 <= cost.workspace_bytes <= 4 * 100 * 64
+
+
 def test_a_loaded_artifact_needs_no_compiler_to_evaluate_shapes(files):
     script = (
         "import sys, anyshape; s = anyshape.load(sys.argv[1]).signature.output_shapes({'x': (1, 1, 4, 4)});"

@@ -36,7 +36,7 @@ class Free(NamedTuple):
 
 
 class Control(NamedTuple):
-    """A branch, with two bodies, or a loop, with one."""
+    """A branch, with two bodies, or a loop, with one. A loop's `condition` is the most trips that it can make."""
 
     condition: Dim
     bodies: Sequence[Sequence[Step]]
@@ -124,7 +124,8 @@ def cost_of(steps: Sequence[Step], output_sizes: Iterable[Dim], bounds: Bounds) 
                     held.update(item for after in afterwards for item in after.items())
                     peaks += [peak for peak, _ in results]
                     work = _combined(max, (work for _, work in results))
-                    flops.append(work if len(step.bodies) == 2 or work == 0 else None)
+                    times = 1 if len(step.bodies) == 2 or work == 0 else bounds.most(step.condition)
+                    flops.append(None if work is None or times is None else work * times)
         return _combined(max, peaks), _combined(sum, flops)
 
     workspace, flops = run(steps, {})
