@@ -37,13 +37,28 @@ def test_slices_agree_with_python_at_every_bound():
         assert got.tolist() == list(range(n))[start:stop:step]
 
 
-def test_nested_slices_stay_short():
-    def twelve(x):
+@pytest.mark.parametrize(
+    ("step", "extent"),
+    [
+        (lambda x, join: x[1:-1], "max(n - 24, 0)"),
+        (lambda x, join: x[1:] - x[:-1], "max(n - 12, 0)"),
+        (lambda x, join: x[-2::-1], "max(n - 12, 0)"),
+        (lambda x, join: x[:100][2:], "max(min(n, 100) - 24, 0)"),
+        (lambda x, join: x[1::2], "n // 4096"),
+        (lambda x, join: join([x[3:], x[:3]], 0), "n"),
+        (lambda x, join: join([x[-3:], x[:-3]], 0), "n"),
+    ],
+)
+def test_nested_slices_stay_short(step, extent):
+    def twelve(x, join=b.concat):
         for _ in range(12):
-            x = x[1:-1]
+            x = step(x, join)
         return x
 
-    assert len(str(trace(twelve, "float32[n]").block.results[0].type)) < 400
+    graph = trace(twelve, "int64[n]")
+    assert str(graph.block.results[0].type) == f"int64[{extent}]"
+    for n in (0, 1, 2, 13, 30, 5000):
+        np.testing.assert_equal(run(graph, np.arange(n)), twelve(np.arange(n), np.concatenate))
 
 
 def test_a_table_bounds_the_length():

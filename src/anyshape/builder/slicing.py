@@ -21,11 +21,15 @@ def narrow(x: Value, axis: int, start: DimLike, count: DimLike, step: DimLike = 
     return emit(prims.Slice(normal_axis(axis, x.rank), simplify(start), simplify(count), simplify(step)), x)
 
 
-def _position(bound: Dim, extent: Dim, lo: int, hi: Dim) -> Dim:
-    """A slice's bound as a position in [lo, hi]. Branching on its sign keeps the formula short."""
+def _position(bound: Dim, extent: Dim, lo: int, hi: Dim, *, floored: bool = True, capped: bool = True) -> Dim:
+    """A slice's bound as a position, held at or above `lo` if `floored`, and at or below `hi` if `capped`.
+
+    Branching on its sign keeps the formula short.
+    """
     if bound.value is not None and abs(bound.value) >= _HUGE:
         return hi if bound.value > 0 else dims.dim(lo)
-    return simplify(dims.select(simplify(bound < 0), dims.maximum(bound + extent, lo), dims.minimum(bound, hi)))
+    from_end = dims.maximum(bound + extent, lo) if floored else bound + extent
+    return simplify(dims.select(simplify(bound < 0), from_end, dims.minimum(bound, hi) if capped else bound))
 
 
 def slice_axis(x: Value, axis: int, start: DimLike | None, stop: DimLike | None, step: DimLike = 1) -> Value:
@@ -37,10 +41,15 @@ def slice_axis(x: Value, axis: int, start: DimLike | None, stop: DimLike | None,
 
     def walk(forward: bool) -> tuple[Dim, Dim]:
         lo, hi, sign = (0, extent, 1) if forward else (-1, extent - 1, -1)
-        first = _position(simplify(-sign * _HUGE if start is None else start), extent, lo, hi)
-        last = _position(simplify(sign * _HUGE if stop is None else stop), extent, lo, hi)
-        span = dims.distance(first, last) if forward else dims.distance(last, first)
-        return first, dims.ceildiv(simplify(span), step * sign)
+        first = simplify(-sign * _HUGE if start is None else start)
+        last = simplify(sign * _HUGE if stop is None else stop)
+        low, high = (first, last) if forward else (last, first)
+        # A low bound past the end, or a high one before the start, leaves no elements whether it is clamped or not.
+        span = dims.distance(
+            _position(low, extent, lo, hi, capped=False), _position(high, extent, lo, hi, floored=False)
+        )
+        counts = (dims.ceildiv(part, step * sign) for part in dims.operands_of("max", simplify(span)))
+        return _position(first, extent, lo, hi), dims.maximum(*counts)
 
     forward = prove(step > 0)
     if forward is None:

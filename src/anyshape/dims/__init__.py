@@ -17,6 +17,7 @@ from anyshape.dims.algebra import (
     negate,
     operands_of,
     select,
+    total,
     truncdiv,
     truth,
     wrap,

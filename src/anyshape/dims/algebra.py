@@ -6,6 +6,7 @@ Division floors, as in Python. Its result for a divisor of 0 is unspecified, but
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import weakref
 from collections.abc import Callable, Iterable, Sequence
@@ -129,7 +130,11 @@ def prune(op: str, args: Sequence[Dim], range_of: Callable[[Dim], tuple[int, int
 
 
 def _extremum(op: str, args: Iterable[DimLike]) -> Dim:
+    """A shifted argument of its kind is opened if that is shorter: `max(max(n, 0) - 1, 0)` is `max(n - 1, 0)`."""
     kept = prune(op, _flatten(op, args), bounds)
+    opened = _flatten(op, (part + e.const for e in kept for part in operands_of(op, e - e.const)))
+    if len(kept) > 1 and opened != kept and len(fewer := prune(op, opened, bounds)) <= len(kept):
+        kept = fewer
     return kept[0] if len(kept) == 1 else _atom(op, *kept)
 
 
@@ -145,6 +150,15 @@ def distance(start: Dim, stop: Dim) -> Dim:
     """`max(stop - start, 0)`, taken inside a min or max where that is shorter: `n - max(n - 1, 0)` is `min(n, 1)`."""
     gaps = (high - low for high in operands_of("min", stop) for low in operands_of("max", start))
     return min(maximum(stop - start, 0), maximum(minimum(*gaps), 0), key=lambda e: e.size)
+
+
+def total(parts: Iterable[Dim]) -> Dim:
+    """The sum, in which the two sides of a cut make the whole again: `min(n, 3) + max(n - 3, 0)` is `n`."""
+    e = sum(parts, ZERO)
+    for atom, c in list(e.linear_atoms()):
+        for a, b in itertools.permutations(atom.args) if atom.op == "min" and len(atom.args) == 2 else ():
+            e = min(e, e + (a - maximum(a - b, 0) - atom.dim) * c, key=lambda e: e.size)
+    return e
 
 
 def bcast(*args: DimLike) -> Dim:

@@ -66,7 +66,7 @@ def _pack(lifetimes: dict[Buffer, tuple[int, int]]) -> dict[Buffer, list[Buffer]
             at = max(at, offset[other] + size[other])
         offset[buffer] = at
     below = {buffer: {other for other in rivals[buffer] if offset[other] < offset[buffer]} for buffer in lifetimes}
-    above = {}
+    above: dict[Buffer, list[Buffer]] = {}
     for buffer in sorted(lifetimes, key=offset.__getitem__):
         implied: set[Buffer] = set()
         above[buffer] = []

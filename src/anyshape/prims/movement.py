@@ -117,7 +117,7 @@ class Concat(Primitive):
             for axis, (a, b) in enumerate(zip(first.shape, other.shape, strict=True))
             if axis != self.axis and a is not b
         ]
-        total = sum((t.shape[self.axis] for t in operands), dims.ZERO)
+        total = dims.total(t.shape[self.axis] for t in operands)
         return gives(
             TensorType(first.dtype, (*first.shape[: self.axis], total, *first.shape[self.axis + 1 :])), requirements
         )
