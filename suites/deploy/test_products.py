@@ -1,13 +1,14 @@
-"""The matrix and attention routines where `make test` cannot reach: on other instruction sets, and under sanitizers."""
+"""The matrix, attention and window routines where `make test` cannot reach: other instruction sets, and sanitizers."""
 
 import pytest
 
 import anyshape
 from suites.deploy.test_c import HERE, ZIG, check_driver, run
-from tests.targets.cpu import products
+from tests.targets.cpu import products, windows
 from tests.targets.cpu.attending import attending
 
 CASES = [*products.CASES, attending]
+CASES += [pytest.param(lambda case=case: case, id=name) for name, case in windows.CASES.items()]
 
 
 def check(case, command, folder):

@@ -1,5 +1,6 @@
 """Convolutions and pools at awkward sizes. Each case is one model with many results, to compile little."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -33,13 +34,18 @@ class Layer:
         return b.window(rank, self.strides, self.dilations, [self.pad] * rank, [self.pad] * rank)
 
     def __call__(self, x):
-        weights = noise(self.filters, self.channels // self.groups, *self.sizes)
+        weights = filters(self.filters, self.channels // self.groups, *self.sizes)
         x = x[:, : self.channels]
-        return b.conv(x, b.constant(weights), self.window(x), self.groups, b.constant(noise(self.filters)))
+        return b.conv(x, b.constant(weights), self.window(x), self.groups, b.constant(noise(self.filters) / 8))
 
 
 def noise(*shape):
     return np.random.default_rng(sum(shape)).standard_normal(shape, np.float32)
+
+
+def filters(*shape):
+    """So scaled that results stay below about 1."""
+    return noise(*shape) / (4 * math.sqrt(math.prod(shape[1:])))
 
 
 def depthwise(channels, *geometry, **options):
@@ -53,7 +59,7 @@ def pooled(function, channels, sizes, *geometry, pad=None, **options):
 
 def transposed(channels, width, sizes, strides, pad):
     layer = Layer(channels, width, sizes, strides, pad=pad)
-    weights, bias = noise(channels, width, *sizes), noise(width)
+    weights, bias = filters(channels, width, *sizes), noise(width) / 8
     return lambda x: conv_transpose(x[:, :channels], b.constant(weights), layer.window(x), 1, b.constant(bias))
 
 

@@ -1,4 +1,4 @@
-/* Each segment of each pixel gets a pointer: into the input, to a run of padding, or to a copy if it has some of both. */
+/* Each segment of each pixel gets a pointer: into the input, to a run of padding, or to a copy if it has both. */
 #include "byte_conv.h"
 
 #include "blocks.h"
@@ -60,7 +60,9 @@ static void locate_rows(const job *j, i64 first, i64 rows, const u8 **pointers, 
     for (u64 r = 0; r < (u64)rows; r++) {
         const u8 **to = pointers + r / AS_TILE_ROWS * size + r % AS_TILE_ROWS;
         if (last && p.x > j->in_place.first && p.x < j->in_place.end) {
-            AS_ROLLED for (i64 s = 0; s < size; s += AS_TILE_ROWS) to[s] = last[s] == j->padding ? last[s] : last[s] + advance;
+            AS_ROLLED for (i64 s = 0; s < size; s += AS_TILE_ROWS) {
+                to[s] = last[s] == j->padding ? last[s] : last[s] + advance;
+            }
         } else {
             locate_pixel(j, p, to, &copies);
         }
@@ -104,7 +106,8 @@ int as_byte_conv(as_context *context, const as_windows *w, const u8 *fill, const
     if (!j.memory) return AS_OUT_OF_MEMORY;
     j.padding = __builtin_memset(j.memory + workers, *fill, j.copy_bytes);
     for (i64 at = 0; at < workers; at += j.worker_bytes) ((prepared *)(j.memory + at))->row = -1;
-    as_blocks blocks = {1, rows, filters, block_rows, AS_STRIP, as_product_cost(rows, depth, filters) * 2};
+    f64 cost = as_product_cost(rows, depth, filters) * 2;
+    as_blocks blocks = {1, rows, filters, block_rows, AS_STRIP, cost, AS_OWN_ROWS};
     as_each_block(context, blocks, convolve_block, &j);
     return AS_OK;
 }

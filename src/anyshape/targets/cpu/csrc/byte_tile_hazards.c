@@ -29,7 +29,8 @@ AS_INLINE as_hazard *scan(const as_byte_weights *w, const u8 *const *pointers, i
     for (i64 first = 0; first < w->segments * AS_TILE_ROWS; first += AS_TILE_ROWS) {
         for (i64 p = first; p < first + rows; p++) {
             for (i64 k = 0; k < w->words; k += AS_LANES) {
-                halves x = (halves)as_load_i32((const i32 *)pointers[p] + k, w->words - k), total = (x & 255) + (x >> 8);
+                halves x = (halves)as_load_i32((const i32 *)pointers[p] + k, w->words - k);
+                halves total = (x & 255) + (x >> 8);
                 if (is_paired) total = (halves)(((pairs)total + ((pairs)total >> 32)) & 0xffffffff);
                 /* Only a total that is too large reaches twice the limit. */
                 vi32 excess = (vi32)((total + (MOST_TOTAL - 1)) & (u16)-(2 * MOST_TOTAL));

@@ -76,15 +76,16 @@ AS_INLINE void run_vector(operation op, int size, int step, int checked, const a
     vf32 sums[RUN];
     AS_UNROLLED for (int i = 0; i < RUN; i++) sums[i] = identity(op);
     AS_ROLLED for (i64 z = 0; z < l->depth; z++) {
-        const f32 *data = l->data + z * w->z.dilation * w->z.stride + channel;
+        const f32 *data = l->data + z * as_tap_stride(&w->z) + channel;
         const f32 *weights = l->weights + z * w->y.size * line_weights + channel;
-        AS_ROLLED for (i64 y = 0; y < l->height; y++, data += w->y.dilation * w->y.stride, weights += line_weights) {
+        AS_ROLLED for (i64 y = 0; y < l->height; y++, data += as_tap_stride(&w->y), weights += line_weights) {
             size ? add_sliding(size, step, checked, &a, data, start, weights, channels, lanes, sums)
                  : add_any(op, checked, &a, data, start, weights, channels, lanes, sums);
         }
     }
     AS_ROLLED for (i64 y = 0; y < l->fresh; y++) {
-        const f32 *ahead = l->data + ((l->height - 1) * w->y.dilation + 1 + y) * w->y.stride + start * a.stride + channel;
+        const f32 *last = l->data + (l->height - 1) * as_tap_stride(&w->y) + start * a.stride + channel;
+        const f32 *ahead = last + (y + 1) * w->y.stride;
         AS_ROLLED for (i64 k = 0; k < a.step; k++) {
             AS_UNROLLED for (int i = 0; i < RUN; i++, ahead += a.stride) __builtin_prefetch(ahead, 0, 2);
         }
@@ -122,7 +123,8 @@ DEFINE(max, MAXIMUM, 0, 0)
 static line line_at(const job *j, as_pixel p) {
     const as_windows *w = j->w;
     as_span zs = as_live_taps(&w->z, p.z), ys = as_live_taps(&w->y, p.y);
-    i64 z = as_coordinate(&w->z, p.z) + zs.first * w->z.dilation, y = as_coordinate(&w->y, p.y) + ys.first * w->y.dilation;
+    i64 z = as_coordinate(&w->z, p.z) + zs.first * w->z.dilation;
+    i64 y = as_coordinate(&w->y, p.y) + ys.first * w->y.dilation;
     const f32 *data = (const f32 *)w->data + p.image * w->batch_stride + z * w->z.stride + y * w->y.stride;
     const f32 *weights = j->weights ? j->weights + (zs.first * w->y.size + ys.first) * w->x.size * w->channels : data;
     return (line){data, weights, zs.end - zs.first, ys.end - ys.first, j->fresh};
@@ -134,8 +136,8 @@ static void run_task(const void *context, i64 task, int worker) {
     const job *j = context;
     const as_windows *w = j->w;
     f32 tile[TILE_ELEMENTS + AS_LANES] __attribute__((aligned(AS_ALIGNMENT)));
-    i64 top = task / j->segments * j->task_lines, bottom = as_min(top + j->task_lines, j->lines), width = w->x.positions;
-    i64 left = task % j->segments * j->task_width, right = as_min(left + j->task_width, width);
+    i64 top = task / j->segments * j->task_lines, bottom = as_min(top + j->task_lines, j->lines);
+    i64 width = w->x.positions, left = task % j->segments * j->task_width, right = as_min(left + j->task_width, width);
     for (i64 channel = 0; channel < w->channels; channel += j->columns) {
         i64 count = as_min(j->columns, w->channels - channel), stride = as_round_up(count, AS_LANES);
         i64 held = 0, room = TILE_ELEMENTS / stride - RUN;
@@ -174,21 +176,21 @@ static int launch(as_context *context, job j) {
     return AS_OK;
 }
 
-#define WITH(NAME) (job){.w = w, .weights = weights, .epilogue = epilogue, .inner = NAME##_inner, .border = NAME##_border}
+#define WITH(NAME, WEIGHTS) \
+    (job){.w = w, .weights = WEIGHTS, .epilogue = epilogue, .inner = NAME##_inner, .border = NAME##_border}
 
 int as_depthwise_conv(as_context *context, const as_windows *w, const f32 *weights, as_epilogue epilogue) {
-#define TRY_SLIDING(SIZE, STEP) \
-    if (w->x.size == SIZE && w->x.step == STEP && w->x.dilation == 1) return launch(context, WITH(conv_##SIZE##_##STEP));
+#define TRY_SLIDING(SIZE, STEP)                                       \
+    if (w->x.size == SIZE && w->x.step == STEP && w->x.dilation == 1) \
+        return launch(context, WITH(conv_##SIZE##_##STEP, weights));
     EACH_SLIDING(TRY_SLIDING)
-    return launch(context, WITH(conv));
+    return launch(context, WITH(conv, weights));
 }
 
 int as_sum_pool(as_context *context, const as_windows *w, as_epilogue epilogue) {
-    const f32 *weights = 0;
-    return launch(context, WITH(sum));
+    return launch(context, WITH(sum, 0));
 }
 
 int as_max_pool(as_context *context, const as_windows *w, as_epilogue epilogue) {
-    const f32 *weights = 0;
-    return launch(context, WITH(max));
+    return launch(context, WITH(max, 0));
 }

@@ -23,12 +23,6 @@ typedef struct job {
     i64 worker_bytes, sums_at, patches_at;
 } job;
 
-/* The start of a worker's memory. Its bands serve every strip of a block. */
-typedef struct prepared {
-    i64 block;
-    as_band bands[];
-} prepared;
-
 AS_INLINE void copy_run(f32 *to, const f32 *from, i64 count) {
     for (i64 i = 0; i < count; i += AS_LANES) as_store_f32(to + i, as_load_f32(from + i, count - i), AS_LANES);
 }
@@ -40,7 +34,7 @@ AS_INLINE void clear_run(f32 *to, i64 count) {
 /* Writes a pixel's taps, each with all its channels. It may spoil one vector past the end. */
 static void copy_patch(const as_windows *w, as_pixel p, f32 *patch) {
     as_span zs = as_live_taps(&w->z, p.z), ys = as_live_taps(&w->y, p.y), xs = as_live_taps(&w->x, p.x);
-    i64 channels = w->channels, x_step = w->x.dilation * w->x.stride, live = xs.end - xs.first;
+    i64 channels = w->channels, x_step = as_tap_stride(&w->x), live = xs.end - xs.first;
     const f32 *corner = (const f32 *)w->data + as_corner(w, p) + xs.first * x_step;
     for (i64 z = 0; z < w->z.size; z++) {
         for (i64 y = 0; y < w->y.size; y++, patch += w->x.size * channels) {
@@ -48,7 +42,7 @@ static void copy_patch(const as_windows *w, as_pixel p, f32 *patch) {
                 clear_run(patch, w->x.size * channels);
                 continue;
             }
-            const f32 *from = corner + z * w->z.dilation * w->z.stride + y * w->y.dilation * w->y.stride;
+            const f32 *from = corner + z * as_tap_stride(&w->z) + y * as_tap_stride(&w->y);
             f32 *to = patch + xs.first * channels;
             clear_run(patch, xs.first * channels);
             if (w->channel_stride != 1) {
@@ -143,7 +137,7 @@ static void run_chunk(const job *j, const as_band *bands, i64 row, i64 rows, i64
 static void run_task(const void *context, i64 task, int worker) {
     const job *j = context;
     char *memory = j->memory + worker * j->worker_bytes;
-    prepared *own = (prepared *)memory;
+    as_prepared *own = (as_prepared *)memory;
     i64 block = task / j->strips, strip = task % j->strips;
     i64 first = block * j->block_rows, rows = as_min(j->block_rows, j->pixels - first);
     if (own->block != block) prepare_bands(j, first, rows, own->bands, (f32 *)(memory + j->patches_at));
@@ -171,7 +165,7 @@ static void list_offsets(const job *j, i64 *offsets, i64 *patch_offsets) {
     for (i64 z = 0; z < w->z.size; z++) {
         for (i64 y = 0; y < w->y.size; y++) {
             for (i64 x = 0; x < w->x.size; x++, in_patch += w->channels, offsets += count, patch_offsets += count) {
-                i64 at = z * w->z.dilation * w->z.stride + y * w->y.dilation * w->y.stride + x * w->x.dilation * w->x.stride;
+                i64 at = z * as_tap_stride(&w->z) + y * as_tap_stride(&w->y) + x * as_tap_stride(&w->x);
                 for (i64 c = 0; c < count; c++) offsets[c] = at + c * step, patch_offsets[c] = in_patch + c * fold;
             }
         }
@@ -185,7 +179,8 @@ static void divide(job *j, int threads) {
     i64 rows = as_max(BLOCK_ROWS, AS_CONV_TASK_CYCLES / row_cycles);
     i64 blocks = as_ceildiv(j->pixels, rows + rows / 8);
     if (blocks > 1) blocks = as_round_up(blocks, threads);
-    j->strip_panels = as_even_part(j->panels, as_max(1, as_min(STRIP_COLUMNS / width, as_conv_block_steps(width) / j->steps)), 1);
+    i64 cached_panels = as_max(as_conv_block_steps(width) / j->steps, 1);
+    j->strip_panels = as_even_part(j->panels, as_min(STRIP_COLUMNS / width, cached_panels), 1);
     if (blocks < threads && j->pixels * row_cycles >= 2 * AS_CONV_TASK_CYCLES) {
         if (j->panels >= 4 * threads || (j->panels > 1 && j->pixels < 4 * AS_TILE_ROWS * threads)) {
             j->strip_panels = as_min(j->strip_panels, as_ceildiv(j->panels, threads));
@@ -239,7 +234,7 @@ int as_conv(as_context *context, const as_windows *windows, const as_filters *f,
     int pads = patched > (f64)w->batch * (f64)padded.z.extent * (f64)padded.y.extent * (f64)padded.x.extent;
     i64 copy = pads ? as_round_up(padded.batch * padded.batch_stride, AS_CONV_LINE) : 0;
     i64 patches = patched > 0 && !pads ? j.block_rows * as_round_up(as_taps(w) * w->channels, AS_LANES) + AS_LANES : 0;
-    j.sums_at = as_round_up(sizeof(prepared) + j.block_rows / AS_TILE_ROWS * sizeof(as_band), AS_ALIGNMENT);
+    j.sums_at = as_round_up(sizeof(as_prepared) + j.block_rows / AS_TILE_ROWS * sizeof(as_band), AS_ALIGNMENT);
     j.patches_at = j.sums_at + as_round_up((j.chunk_rows * j.stride + 2 * AS_LANES) * sizeof(f32), AS_ALIGNMENT);
     j.worker_bytes = j.patches_at + as_round_up(patches * sizeof(f32), AS_ALIGNMENT);
     i64 workers = context->threads * j.worker_bytes;
@@ -253,7 +248,7 @@ int as_conv(as_context *context, const as_windows *windows, const as_filters *f,
     i64 *offsets = (i64 *)(j.memory + workers + copy * sizeof(f32));
     list_offsets(&j, offsets, offsets + j.steps);
     j.offsets = offsets, j.patch_offsets = offsets + j.steps;
-    for (i64 at = 0; at < workers; at += j.worker_bytes) ((prepared *)(j.memory + at))->block = -1;
+    for (i64 at = 0; at < workers; at += j.worker_bytes) ((as_prepared *)(j.memory + at))->block = -1;
 
     i64 tasks = as_ceildiv(j.pixels, j.block_rows) * j.strips;
     as_parallel_flushing(context, run_task, &j, tasks);

@@ -1,21 +1,14 @@
 #include "conv_product.h"
 
+#include "transpose.h"
+
+#define STEPS_PER_FETCH (AS_LANES == 16 ? 1 : 2)
+
 typedef f32 quad __attribute__((vector_size(16)));
 typedef u64 pairs __attribute__((vector_size(sizeof(vf32))));
 
-#if AS_LANES == 16
-#define PAIRS(x) {x, x, x, x, x, x, x, x}
-#define QUADS 0, 1, 2, 3, 0, 1, 2, 3, 0, 1, 2, 3, 0, 1, 2, 3
-#define ALTERNATE(i) i, 2 + i, 4 + i, 6 + i, 8 + i, 10 + i, 12 + i, 14 + i, 16 + i, 18 + i, 20 + i, 22 + i, 24 + i, 26 + i, 28 + i, 30 + i
-#elif AS_LANES == 8
-#define PAIRS(x) {x, x, x, x}
-#define QUADS 0, 1, 2, 3, 0, 1, 2, 3
-#define ALTERNATE(i) i, 2 + i, 4 + i, 6 + i, 8 + i, 10 + i, 12 + i, 14 + i
-#else
-#define PAIRS(x) {x, x}
-#define QUADS 0, 1, 2, 3
-#define ALTERNATE(i) i, 2 + i, 4 + i, 6 + i
-#endif
+#define LANE_IN_RUN(fold, i) i % fold
+#define ALTERNATE_LANE(first, i) 2 * i + first
 
 /* A vector that repeats the `fold` elements at `p`. */
 AS_INLINE vf32 repeated(const f32 *p, int fold) {
@@ -24,14 +17,14 @@ AS_INLINE vf32 repeated(const f32 *p, int fold) {
     if (fold == 2) {
         u64 pair;
         __builtin_memcpy(&pair, p, sizeof pair);
-        return (vf32)(pairs)PAIRS(pair);
+        return (vf32)((pairs){0} + pair);
     }
     quad four;
     __builtin_memcpy(&four, p, sizeof four);
-    return __builtin_shufflevector(four, four, QUADS);
+    return __builtin_shufflevector(four, four, AS_ALL_LANES(LANE_IN_RUN, 4));
 }
 
-/* Bands `band` to `end`, `burst` steps for each offset that is read. Each step moves the fetching on by `pace` bytes. */
+/* Bands `band` to `end`, `burst` steps for each offset read. Each step moves the fetching on by `pace` bytes. */
 AS_INLINE void multiply(const as_conv_block *p, i64 band, i64 end, i64 pace, int rows, int vectors, int fold,
                         int burst) {
     const char *ahead = (const char *)p->ahead + band * p->steps * pace;
@@ -54,7 +47,7 @@ AS_INLINE void multiply(const as_conv_block *p, i64 band, i64 end, i64 pace, int
             AS_UNROLLED for (int k = 0; k < burst; k++, weights += vectors * AS_LANES) {
                 vf32 b[AS_TILE_VECTORS];
                 AS_UNROLLED for (int v = 0; v < vectors; v++) b[v] = as_load_f32(weights + v * AS_LANES, AS_LANES);
-                __builtin_prefetch(ahead + k * AS_ALIGNMENT, 0, 2);
+                if (k % STEPS_PER_FETCH == 0) __builtin_prefetch(ahead + k / STEPS_PER_FETCH * AS_ALIGNMENT, 0, 2);
                 AS_UNROLLED for (int r = 0; r < rows; r++) {
                     vf32 x = repeated(a[r] + at + k * fold, fold);
                     AS_UNROLLED for (int v = 0; v < vectors; v++) t.sums[r * vectors + v] += x * b[v];
@@ -96,7 +89,7 @@ void as_conv_multiply(const as_conv_block *p) {
     i64 bands = as_ceildiv(p->rows, AS_TILE_ROWS), whole = p->fold > 1 ? bands : p->rows / AS_TILE_ROWS, pace = 0;
     if (p->ahead_count) {
         u32 steps = (u32)(bands * p->steps);
-        pace = as_min(((u32)p->ahead_count * (u32)sizeof(f32) + steps - 1) / steps, AS_ALIGNMENT);
+        pace = as_min(((u32)p->ahead_count * (u32)sizeof(f32) + steps - 1) / steps, AS_ALIGNMENT / STEPS_PER_FETCH);
     }
     if (p->has_bursts && p->fold <= 2) {
         multiply_bursts(p, whole, pace);
@@ -112,7 +105,8 @@ void as_conv_unfold(f32 *sums, i64 count, i64 fold) {
     for (; fold > 1; fold /= 2, count /= 2) {
         for (i64 i = 0; 2 * i < count; i += AS_LANES) {
             vf32 a = as_load_f32(sums + 2 * i, AS_LANES), b = as_load_f32(sums + 2 * i + AS_LANES, AS_LANES);
-            vf32 even = __builtin_shufflevector(a, b, ALTERNATE(0)), odd = __builtin_shufflevector(a, b, ALTERNATE(1));
+            vf32 even = __builtin_shufflevector(a, b, AS_ALL_LANES(ALTERNATE_LANE, 0));
+            vf32 odd = __builtin_shufflevector(a, b, AS_ALL_LANES(ALTERNATE_LANE, 1));
             as_store_f32(sums + i, even + odd, AS_LANES);
         }
     }

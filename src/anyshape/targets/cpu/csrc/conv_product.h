@@ -17,6 +17,12 @@ typedef struct as_band {
     const i64 *offsets;
 } as_band;
 
+/* The start of a worker's memory: the block of rows whose bands it holds, or -1. They serve all of its columns. */
+typedef struct as_prepared {
+    i64 block;
+    as_band bands[];
+} as_prepared;
+
 /* `steps` steps, from step `first`, of some bands times one panel. `sums` has room for whole bands. */
 typedef struct as_conv_block {
     const as_band *bands;

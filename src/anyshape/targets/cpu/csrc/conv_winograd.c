@@ -137,12 +137,6 @@ typedef struct job {
     i64 worker_bytes, inputs_at, sums_at, filters_at, pixels_at;
 } job;
 
-/* The start of a worker's memory. The transformed inputs of a block serve all its strips. */
-typedef struct prepared {
-    i64 block;
-    as_band bands[];
-} prepared;
-
 /* The tiles of a block that lie side by side. */
 typedef struct run {
     i64 image, z, y, count;
@@ -331,7 +325,7 @@ AS_INLINE i64 strip_width(const job *j) { return as_min(STRIP, as_round_up(j->co
 static void run_task(const void *context, i64 task, int worker) {
     const job *j = context;
     char *memory = j->memory + worker * j->worker_bytes;
-    prepared *own = (prepared *)memory;
+    as_prepared *own = (as_prepared *)memory;
     i64 block = task / j->strips, column = task % j->strips * STRIP, last = as_min(column + STRIP, j->columns);
     i64 first = block * j->block_tiles, end = as_min(first + j->block_tiles, j->tiles), fold = j->f->fold;
     if (own->block != block) transform_inputs(j, first, end, (f32 *)(memory + j->inputs_at), own->bands);
@@ -381,9 +375,11 @@ static void divide(job *j, int threads) {
     j->strips = as_ceildiv(j->columns, STRIP);
     i64 blocks = as_ceildiv(j->tiles, most);
     while (blocks * j->strips % threads && blocks * j->strips < 4 * threads && j->tiles >= 12 * (blocks + 1)) blocks++;
+    /* A block holds whole runs of interleaved tiles, and if it can, whole bands as well. */
     i64 unit = j->x.gap;
     while (unit % AS_TILE_ROWS && unit + j->x.gap <= most) unit += j->x.gap;
-    j->block_tiles = as_round_up(as_ceildiv(j->tiles, blocks), unit % AS_TILE_ROWS || !shares_filters(j) ? j->x.gap : unit);
+    if (unit % AS_TILE_ROWS || !shares_filters(j)) unit = j->x.gap;
+    j->block_tiles = as_round_up(as_ceildiv(j->tiles, blocks), unit);
     i64 chunk = CHUNK_FILTERS / AS_PANEL / as_max(j->cells, 12);
     j->chunk_steps = as_even_part(j->piece_steps, chunk, AS_CONV_BURST);
 }
@@ -397,7 +393,7 @@ static int convolve(as_context *context, job *j) {
     j->filter_cell = staggered(j->chunk_steps * AS_PANEL);
 
     int shares = shares_filters(j);
-    j->inputs_at = as_round_up(sizeof(prepared) + rows / AS_TILE_ROWS * sizeof(as_band), AS_ALIGNMENT);
+    j->inputs_at = as_round_up(sizeof(as_prepared) + rows / AS_TILE_ROWS * sizeof(as_band), AS_ALIGNMENT);
     j->sums_at = j->inputs_at + j->cells * j->input_cell * sizeof(f32);
     j->filters_at = j->sums_at + j->cells * j->sum_cell * sizeof(f32);
     j->pixels_at = j->filters_at + (shares ? 0 : j->cells * j->filter_cell * sizeof(f32));
@@ -412,11 +408,10 @@ static int convolve(as_context *context, job *j) {
     i64 *offsets = (i64 *)(common + filters + zeros);
     for (i64 i = 0; i < zeros; i += AS_LANES) as_store_f32(common + filters + i, as_splat_f32(0), AS_LANES);
     for (i64 k = 0; k < j->steps; k++) offsets[k] = k * j->f->fold;
-    for (i64 at = 0; at < workers; at += j->worker_bytes) ((prepared *)(j->memory + at))->block = -1;
+    for (i64 at = 0; at < workers; at += j->worker_bytes) ((as_prepared *)(j->memory + at))->block = -1;
     j->filters = shares ? common : 0, j->zeros = common + filters, j->offsets = offsets;
-    if (shares) {
-        as_parallel_flushing(context, transform_shared_chunk, j, panels * j->pieces * as_ceildiv(j->piece_steps, j->chunk_steps));
-    }
+    i64 chunks = panels * j->pieces * as_ceildiv(j->piece_steps, j->chunk_steps);
+    if (shares) as_parallel_flushing(context, transform_shared_chunk, j, chunks);
     as_parallel_flushing(context, run_task, j, as_ceildiv(j->tiles, j->block_tiles) * j->strips);
     return AS_OK;
 }

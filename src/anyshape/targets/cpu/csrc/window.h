@@ -29,6 +29,7 @@ AS_INLINE i64 as_taps(const as_windows *w) { return w->z.size * w->y.size * w->x
 AS_INLINE i64 as_lines(const as_windows *w) { return w->batch * w->z.positions * w->y.positions; }
 AS_INLINE i64 as_pixels(const as_windows *w) { return as_lines(w) * w->x.positions; }
 AS_INLINE i64 as_coordinate(const as_slide *a, i64 position) { return position * a->step - a->before; }
+AS_INLINE i64 as_tap_stride(const as_slide *a) { return a->dilation * a->stride; }
 AS_INLINE int as_on_axis(const as_slide *a, i64 coordinate) { return (u64)coordinate < (u64)a->extent; }
 AS_INLINE int as_in_span(as_span s, i64 i) { return i >= s.first && i < s.end; }
 
