@@ -7,7 +7,7 @@ import pytest
 
 from anyshape import builder as b
 from anyshape import dims, prims
-from anyshape.dtypes import F32, I64
+from anyshape.dtypes import F32, I32, I64
 from anyshape.errors import InvalidInput, InvalidModel, ShapeError
 from anyshape.interpreter import interpret
 from anyshape.ir import verify_graph
@@ -135,3 +135,12 @@ def test_one_branch_does_not_lend_its_broadcast_to_the_other():
 def test_a_float_share_of_an_ordinary_image_is_not_refused():
     graph = trace(lambda x: b.from_dims(b.read_scalar(b.cast(b.from_dims(x.size, F32) * 0.125, I64))), "bool[64,h,w]")
     assert run(graph, np.broadcast_to(False, (64, 1024, 1024))) == 8 * 1024 * 1024
+
+
+def test_a_hash_of_an_extent_or_a_byte_wraps():
+    def f(x, byte):
+        seeds = [b.from_dims(x.shape[0], I32) * 1103515245, b.cast(byte, I32) * 300 * b.cast(byte, I32) * 300]
+        return b.from_dims([b.read_scalar(seed) for seed in seeds])
+
+    expected = np.array([7 * 1103515245, (255 * 300) ** 2]).astype(np.int32)
+    np.testing.assert_equal(run(trace(f, "int64[n]", "uint8[]"), np.arange(7), np.uint8(255)), expected)

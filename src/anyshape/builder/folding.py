@@ -16,6 +16,7 @@ from anyshape.ir import Array, Primitive, TensorType, Value
 
 TRACKED_ELEMENTS = 64
 _FOLDED_BYTES = 1 << 18
+_SMALL_EXTENT = 256
 
 
 def constant(data: Any, dtype: DType | None = None) -> Value:
@@ -86,16 +87,20 @@ def _fitted(e: Dim, dtype: DType) -> Dim:
     least, most = current().facts.bounds(e)
     if lo <= least and most <= hi:
         return e
-    if (
-        e.terms
-        and dtype.kind == "i"
-        and dtype.bits >= 32
-        and all(s.lo >= 0 and s.hi <= dims.MAX_EXTENT for s in e.symbols)
-    ):
+    if dtype.kind == "i" and dtype.bits >= 32 and _is_a_size(e, hi):
         # Sizes that overflow are a limit to report. Wrapping them would hide their formula from every later rule.
         require((e >= lo) & (e <= hi), f"computes a size in {dtype}", kind="limit", essential=False)
         return e
     return dims.wrap(e, lo, hi)
+
+
+def _is_a_size(e: Dim, most: int) -> bool:
+    """Whether `e` is made of extents alone, and passes `most` only when they are large. A hash means to overflow."""
+    extents = all(
+        s.lo >= 0 and s.hi <= dims.MAX_EXTENT and (not s.from_data or s.at_most is not None or s.hi == dims.MAX_EXTENT)
+        for s in e.symbols
+    )
+    return bool(e.terms) and extents and abs(e.const) + _SMALL_EXTENT * sum(abs(c) for _, c in e.terms) <= most
 
 
 def on_dims(prim: Primitive, operands: Sequence[Array], dtypes: Sequence[DType], result: DType) -> Array | None:

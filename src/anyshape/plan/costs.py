@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from anyshape import dims
 from anyshape.dims import ZERO, Dim
-from anyshape.kernels.scalar import Apply, Sweep, volume
+from anyshape.kernels.kernel import Store
+from anyshape.kernels.scalar import Apply, Load, Sweep, volume
 from anyshape.plan.printer import kernel_of
 from anyshape.plan.steps import Call, Launch
 
@@ -27,6 +28,7 @@ def traffic(step: Launch | Call) -> Dim:
         touched[ref.buffer, ref.offset] = dims.product(
             n for n, stride in zip(ref.shape, ref.strides, strict=True) if stride != 0
         )
-    for access in (*kernel.loads(), *kernel.stores) if kernel else ():
+    accesses: list[Load | Store] = [*kernel.loads(), *kernel.stores] if kernel else []
+    for access in accesses:
         touched[access.buffer, access.address.base] = volume(access.address.axes)
     return sum((count * buffer.dtype.itemsize for (buffer, _), count in touched.items()), ZERO)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from anyshape import dims, prims
-from anyshape.dims import Dim, Symbol
+from anyshape.dims import ONE, ZERO, Dim, Symbol
 from anyshape.errors import InternalError
 from anyshape.ir import Block, Graph, Node, Value
 from anyshape.kernels.buffers import Buffer, Home, Ref, allocate
@@ -31,7 +31,11 @@ def _state_orders(graph: Graph) -> dict[str, Order]:
         if not isinstance(present.prim, prims.Concat):
             continue
         axis, kept = present.prim.axis, present.operands[0]
-        if isinstance(kept.prim, prims.Slice) and (kept.prim.axis, kept.prim.start, kept.prim.step) == (axis, 0, 1):
+        if isinstance(kept.prim, prims.Slice) and (kept.prim.axis, kept.prim.start, kept.prim.step) == (
+            axis,
+            ZERO,
+            ONE,
+        ):
             kept = kept.operands[0]  # a prefix, which at run time may be the whole
         if kept is past and list(graph.state.values()).count(fed_by) == 1:
             orders[name] = (axis, *(i for i in range(past.rank) if i != axis))
