@@ -42,7 +42,7 @@ class Windowed(Routine):
         """A pointer to the description. Axes along which nothing slides are merged or dropped, to lengthen lines."""
         positions = self.node.results[0].type.shape[2:]
         columns = (x.shape[2:], x.strides[2:], positions, window.before, sizes, window.strides, window.dilations)
-        batch, still = (x.shape[0], x.strides[0], x.shape[0], 0, 1, 1, 1), (0, 1, 1, 1)
+        batch, still = (x.shape[0], x.strides[0], x.shape[0], 0, 1, 1, 1), dims.as_shape((0, 1, 1, 1))
         axes: list[tuple[Dim, ...]] = []
         for axis in map(dims.as_shape, [batch, *zip(*columns, strict=True)]):
             extent, stride = axis[:2]
@@ -106,10 +106,9 @@ class Convolution(CpuRoutine, _Convolution):
 
     def call(self, operands: Sequence[Ref], site: Site) -> str:
         x, filters, groups = operands[0], self.filters, self.groups
-        few_pixels = (self.node.results[0].type.size // len(filters)).hi < _TILE_ROWS
+        # A folded tile always has all its rows, which one pixel for each image would rarely fill.
         is_single = all(extent == 1 for extent in self.node.results[0].type.shape[2:])
-        can_fold = x.has_unit_stride(1) and not few_pixels and not is_single
-        fold = _best_fold(filters.shape, groups, self.machine) if can_fold else 1
+        fold = _best_fold(filters.shape, groups, self.machine) if x.has_unit_stride(1) and not is_single else 1
         key = ("conv", self.node.operands[1].prim, groups, fold)
         packed = site.weights(key, lambda: _packed(filters, groups, fold, self.machine))
         return (
