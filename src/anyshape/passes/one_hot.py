@@ -20,9 +20,8 @@ def _encoded(x: Value) -> Value | None:
     for labels, classes in (sides, sides[::-1]):
         if labels.dtype.is_integer and labels.type.shape[-1] == 1 and isinstance(classes.prim, prims.Constant):
             numbers = classes.prim.data.array
-            if x.type.shape[-1] == numbers.size == numbers.shape[-1] and np.array_equal(
-                numbers.ravel(), np.arange(numbers.size)
-            ):
+            along_last = x.type.shape[-1] == numbers.size == numbers.shape[-1]
+            if along_last and np.array_equal(numbers.ravel(), np.arange(numbers.size)):
                 return labels
     return None
 
@@ -32,11 +31,9 @@ def _labels(node: Node) -> Value | None:
         return None
     labels, table = _encoded(node.operands[0]), node.operands[1].prim
     # The product multiplies every other row by 0, which only a finite row survives.
-    return (
-        labels
-        if labels is not None and isinstance(table, prims.Constant) and np.isfinite(table.data.array).all()
-        else None
-    )
+    if labels is not None and isinstance(table, prims.Constant) and np.isfinite(table.data.array).all():
+        return labels
+    return None
 
 
 def look_up_one_hot_products(graph: Graph) -> Graph:

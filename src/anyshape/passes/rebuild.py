@@ -58,9 +58,8 @@ class Rebuilder:
         for node in block.nodes:
             if isinstance(node.prim, prims.Guard):
                 requirement = node.prim.requirement
-                guards.setdefault(max((position.get(s, -1) for s in requirement.symbols), default=-1), []).append(
-                    requirement
-                )
+                last_defined = max((position.get(s, -1) for s in requirement.symbols), default=-1)
+                guards.setdefault(last_defined, []).append(requirement)
         for i in range(-1, len(block.nodes)):
             if i >= 0 and not isinstance((node := block.nodes[i]).prim, prims.Guard):
                 with b.origin(node.origin):

@@ -52,7 +52,7 @@ class Placer:
         self._storage, self._results = storage, set(results)
 
     def view(self, value: Value) -> Ref | None:
-        views = []
+        views: list[Value] = []
         while value not in self.refs and isinstance(value.prim, prims.VIEWS):
             views.append(value)
             (value,) = value.operands

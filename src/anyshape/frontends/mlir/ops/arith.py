@@ -129,29 +129,8 @@ plain("arith", maximumf=b.maximum, maxnumf=ignoring_nan(b.maximum), maximumnumf=
 plain("arith", minimumf=b.minimum, minnumf=ignoring_nan(b.minimum), minimumnumf=ignoring_nan(b.minimum))
 
 _SAME_NAME = (
-    "acos",
-    "acosh",
-    "asin",
-    "asinh",
-    "atan",
-    "atan2",
-    "atanh",
-    "ceil",
-    "cos",
-    "cosh",
-    "erf",
-    "erfc",
-    "exp",
-    "expm1",
-    "floor",
-    "log",
-    "log1p",
-    "sin",
-    "sinh",
-    "sqrt",
-    "tan",
-    "tanh",
-    "trunc",
+    *("sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
+    *("exp", "expm1", "log", "log1p", "sqrt", "erf", "erfc", "ceil", "floor", "trunc"),
 )
 plain("math", **{name: partial(b.apply, name) for name in _SAME_NAME})
 plain(
