@@ -75,6 +75,7 @@ FUNCTIONS = {
     "map": lambda x: map_rows(lambda row, y: row.cos() + y, x, x.mean(0)),
     "item": counted,
     "masks": lambda x: (x[x > 0], x[x[:, 0] > 0], x.nonzero()),
+    "writes to temporaries": lambda x: (x * 2).add_(x.double(), alpha=3).relu_(),
     "writes through views": masked_update,
     "strided view of a transpose": lambda x: (x.t() * 2)[1:].as_strided((2,), (2,)),
     "scaled size": lambda x: functional.interpolate(x.t()[None], scale_factor=1.5, mode="linear"),

@@ -14,6 +14,9 @@ from torch.export import ExportedProgram
 from anyshape.errors import Unsupported
 from anyshape.frontends import aten
 
+_IN_PLACE = ("add_", "mul_", "relu_", "hardtanh_", "leaky_relu_", "silu_", "hardswish_", "hardsigmoid_")
+_NEVER_A_VIEW = ("add", "mul", "linear", "conv1d", "conv2d", "conv3d", "batch_norm", "group_norm", "layer_norm")
+
 
 def name_of(operator: OpOverload) -> tuple[str, str]:
     """The name and overload under which `aten` would hold an operator's rule."""
@@ -26,6 +29,21 @@ def has_rule(operator: OpOverload) -> bool:
     return not writes and aten.find(*name_of(operator)) is not None
 
 
+def without_mutation(node: torch.fx.Node) -> Callable[..., Any] | None:
+    """A rule for a node that may write to a tensor, where nothing could see it do so.
+
+    Tracing a program again takes longer than compiling it, and most vision models would need it for these alone.
+    """
+    name, overload = name_of(node.target)
+    if name == "batch_norm" and node.args[5] is False:
+        return lambda *args: aten.call("_native_batch_norm_legit_no_training", "", *args[:5], *args[6:8])[0]
+    if name not in _IN_PLACE or not isinstance((source := node.args[0]).target, OpOverload):
+        return None
+    if len(source.users) > 1 or name_of(source.target)[0].removesuffix("_") not in _NEVER_A_VIEW:
+        return None
+    return lambda x, *args, **kwargs: aten.call("copy", "", x, aten.call(name[:-1], overload, x, *args, **kwargs))
+
+
 @functools.cache
 def decompositions() -> dict[OpOverload, Callable[..., Any]]:
     """PyTorch's decompositions to core ATen, and its reference implementations of what those leave."""
@@ -36,7 +54,7 @@ def decompositions() -> dict[OpOverload, Callable[..., Any]]:
 def _obstacles(program: ExportedProgram) -> Iterator[str]:
     for module in program.graph_module.modules():
         for node in module.graph.nodes if isinstance(module, torch.fx.GraphModule) else ():
-            if isinstance(node.target, OpOverload) and not has_rule(node.target):
+            if isinstance(node.target, OpOverload) and not (has_rule(node.target) or without_mutation(node)):
                 yield str(node.target)
             elif node.target is torch.ops.higher_order.wrap_with_autocast and node.args[2]:
                 yield "autocast"

@@ -17,7 +17,7 @@ from anyshape.dtypes import BOOL, F64
 from anyshape.errors import Unsupported
 from anyshape.frontends import aten
 from anyshape.frontends.torch.control import HIGHER_ORDER
-from anyshape.frontends.torch.decomposition import has_rule, name_of
+from anyshape.frontends.torch.decomposition import has_rule, name_of, without_mutation
 from anyshape.frontends.torch.expressions import evaluate, scalar_function, text_of
 from anyshape.frontends.torch.layout import is_view, memory_order
 from anyshape.frontends.torch.tensors import dtype_of, to_array
@@ -111,6 +111,8 @@ class Importer:
         if name == "sym_is_contiguous":
             return bool(node.args[0].meta["val"].is_contiguous(memory_format=(*args, torch.contiguous_format)[1]))
         if not has_rule(node.target):
+            if pure := without_mutation(node):
+                return pure(*args, **kwargs)
             raise Unsupported(f"the operator {node.target} is not supported ({_describe(node)})")
         # Rules name their positional parameters as they like, so any given by keyword go back in their places.
         positional = [parameter for parameter in node.target._schema.arguments if not parameter.kwarg_only]
