@@ -10,6 +10,7 @@
 #define MOST_CELLS 36
 #define MOST_TAPS 9
 #define MOST_DILATION 32
+#define MOST_CHANNELS_FOR_EIGHT 128 /* eight points magnify the rounding of a sum, which grows with its length */
 #define STRIP 64
 /* These keep a task's inputs, filters and sums in the second-level cache. */
 #define SHARED_TILES 12
@@ -422,6 +423,7 @@ int as_conv_winograd(as_context *context, const as_windows *w, const as_filters 
     job best = {0};
     f64 least = 0.9 * as_conv_cycles(w, f);
     for (u64 i = 0; i < sizeof SCHEMES / sizeof *SCHEMES; i++) {
+        if (SCHEMES[i].nx == AS_MOST_POINTS && w->channels > MOST_CHANNELS_FOR_EIGHT) continue;
         job j = plan(w, f, SCHEMES + i);
         if (cycles(&j) < least) best = j, least = cycles(&j);
     }
