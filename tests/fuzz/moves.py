@@ -82,6 +82,12 @@ def unary(g):
     return g.op(g.choice(["Neg", "Abs", *["Relu"] * _real(x), *["Sign"] * (not x.error)]), [x])
 
 
+def flip_sign(g):
+    x = g.pick(_real)
+    flipped = g.node("BitwiseXor", [*g.node("BitCast", [x], to=code("int32")), g.constant(-(2**31), "int32")])
+    return replace(x, name=g.node("BitCast", flipped, to=code("float32"))[0])
+
+
 def binary(g):
     x, op = g.pick(_number), g.choice(["Add", "Sub", "Mul", "Min", "Max"])
     y = _partner(g, x, lambda y: True)
@@ -368,5 +374,5 @@ def loop(g):
 
 
 PLAIN = [cast, smooth, unary, *[binary] * 4, divide, choose, *[transpose, slice_, reshape, reduce, matmul, slide] * 2]
-PLAIN += [expand, concat, pad, extents, softmax, cumulate, order, index, index, nonzero, noise]
+PLAIN += [expand, concat, pad, extents, softmax, cumulate, order, index, index, nonzero, noise, flip_sign]
 MOVES = [*PLAIN, suppress, branch, loop]

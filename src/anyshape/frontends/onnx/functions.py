@@ -35,7 +35,7 @@ def schema_of(domain: str, name: str, opset: int) -> defs.OpSchema | None:
 
 @functools.cache
 def attribute_types(schema: defs.OpSchema | None) -> dict[str, Any]:
-    return {} if schema is None else {name: attribute.type.value for name, attribute in schema.attributes.items()}
+    return {} if schema is None else {name: attribute.type.value for name, attribute in schema.attributes.items()}  # type: ignore[attr-defined]
 
 
 def has_body(schema: defs.OpSchema | None) -> bool:
