@@ -62,8 +62,8 @@ CALLS = {
     "magika": files,
 }
 TOLERANCE = 1e-4
-# Its vocoder amplifies rounding.
-LOOSER = {"piper": 1e-3}
+# The benchmark's bounds, for a vocoder that amplifies rounding and for 8-bit activations.
+LOOSER = {"piper": 1e-3, "minilm_int8": 0.1}
 QUANTISED_FROM = {"minilm_int8": "minilm"}
 
 
@@ -100,8 +100,8 @@ def test_matches_onnxruntime(name, model):
     results = [(model(**feeds), session.run(None, feeds)) for feeds in calls]
     errors = [max(map(distance, ours, theirs)) for ours, theirs in results]
     print(f"{name}: relative L2 error at {len(calls)} shapes: median {np.median(errors):.1e}, worst {max(errors):.1e}")
+    assert max(errors) <= LOOSER.get(name, TOLERANCE), errors
     if name not in QUANTISED_FROM:
-        assert max(errors) <= LOOSER.get(name, TOLERANCE), errors
         return
     # A difference in the last bit can move a value by a whole step, and later layers spread that: ONNX Runtime differs
     # from itself by 0.09 when its optimiser is off. So some calls must match, and all be as close to the float model.
