@@ -110,9 +110,9 @@ class Zig(Toolchain):
     def _version(self, program: Path) -> list[str]:
         return ["zig", str(program.stat().st_size)]
 
-    def _driver(self, scratch: Path, *arguments: str | Path) -> None:
+    def _driver(self, store: Path, *arguments: str | Path) -> None:
         """`zig cc`, which knows each system's headers and libraries."""
-        folders = dict.fromkeys(["ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR"], str(scratch / "zig"))
+        folders = dict.fromkeys(["ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR"], str(store / "zig"))
         triple = self.triple + (".2.17" if self.machine.system == "linux" else "")
         _run([*self.command, "cc", "-target", triple, "-mcpu=baseline", *arguments], {**os.environ, **folders})
 
@@ -128,7 +128,10 @@ class Zig(Toolchain):
             inputs = [*objects, *map(self._stand_in, _SYSTEM_LIBRARIES)]
             self._lld(*_elf_flags(resident, name), "--eh-frame-hdr", *inputs, "-o", output)
         else:
-            self._driver(output.parent, "-shared", "-O2", *self._linker_flags(resident, name), *objects, "-o", output)
+            # The driver first builds that system's start-up code, which takes long enough to be worth keeping.
+            self._driver(
+                cache.CODE.folder, "-shared", "-O2", *self._linker_flags(resident, name), *objects, "-o", output
+            )
 
     def _lld(self, *arguments: str | Path) -> None:
         _run([*self.command, "ld.lld", "-shared", "--threads=1", "-znoexecstack", *arguments])
