@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 # Naming this version in every install keeps pip from replacing the CPU build by a CUDA one.
-INSTALL := $(BIN)/pip install -q torch==2.13.0
+INSTALL := $(BIN)/pip install -q --no-compile torch==2.13.0
 export ORT_DISABLE_TELEMETRY := 1
 
 .PHONY: conformance-torch torch-models bench-torch conformance operators demo test lint bench wheel-test test-models test-generate
@@ -34,7 +34,7 @@ lint: $(VENV)/ready
 	$(BIN)/lint-imports
 
 test: lint
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q -n auto tests 'suites/deploy/test_c.py::test_the_example[static]'
 
 bench: $(VENV)/zoo
 	$(BIN)/python -m benchmarks $(ONLY)
@@ -103,7 +103,7 @@ test-generate: $(VENV)/zoo
 
 # It needs gcc, and Debian's qemu-user and libc6-arm64-cross.
 test-deploy: $(VENV)/ready
-	$(BIN)/pytest -q -n auto suites/deploy/test_c.py suites/deploy/test_small_install.py
+	$(BIN)/pytest -q -n auto suites/deploy/test_c.py suites/deploy/test_products.py suites/deploy/test_small_install.py
 
 test-ray: $(VENV)/ready
 	$(INSTALL) -e '.[ray]'
