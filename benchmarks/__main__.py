@@ -49,7 +49,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("chosen", nargs="*", default=list(workloads.GROUPS))
     parser.add_argument(
-        "--engines", nargs="+", default=["anyshape", "onnxruntime", "openvino"], choices=engines.ENGINES
+        "--engines", nargs="+", default=["anyshape", "one-thread", "onnxruntime", "openvino"], choices=engines.ENGINES
     )
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=0.4, help="of each engine in each round")

@@ -15,11 +15,11 @@ def artifact(model):
     return Path(os.environ.get("ANYSHAPE_BENCH", "build/bench")) / f"{model}.anyshape"
 
 
-def _anyshape():
+def _anyshape(threads=THREADS):
     import anyshape
 
     def load(model):
-        loaded = anyshape.load(artifact(model), threads=THREADS)
+        loaded = anyshape.load(artifact(model), threads=threads)
         return lambda feeds: loaded(**feeds)
 
     return load
@@ -80,6 +80,7 @@ def _pytorch(backend):
 # Each does its imports, which are not timed, and gives a function that loads a model.
 ENGINES = {"anyshape": _anyshape, "onnxruntime": _onnxruntime, "openvino": _openvino}
 ENGINES |= {
+    "one-thread": partial(_anyshape, 1),
     "anyshape-export": partial(_anyshape_from, "program"),
     "anyshape-tosa": partial(_anyshape_from, "tosa"),
     "anyshape-dynamo": partial(_pytorch, "anyshape"),

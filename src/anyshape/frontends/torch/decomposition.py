@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch._ops import OpOverload
 from torch.export import ExportedProgram
+from torch.export._remove_effect_tokens_pass import _remove_effect_tokens
 
 from anyshape.errors import Unsupported
 from anyshape.frontends import aten
@@ -66,7 +67,8 @@ def decomposed(program: ExportedProgram) -> ExportedProgram:
         return program
     try:
         with warnings.catch_warnings(action="ignore"):
-            return program.run_decompositions(dict(decompositions()))
+            # Tokens only order effects, such as checks, and the importer keeps the order of the nodes anyway.
+            return _remove_effect_tokens(program.run_decompositions(dict(decompositions())))
     except Exception as error:
         reason = str(error).strip().partition("\n")[0]
         raise Unsupported(f"PyTorch could not decompose one of {', '.join(obstacles)}: {reason}") from error
