@@ -19,12 +19,17 @@ _OLDER_FORM = re.compile(
 _OLDER_ENUM = re.compile(r'\b(nan_mode|rounding_mode|mode)(\s*=\s*)"?([A-Z_]+)\b"?')
 _OLDER_IF = re.compile(r"(tosa\.cond_if\s+%[\w#.$-]+)(\s*->)")
 _OLDER_ERROR = re.compile(r'(shape\.broadcast[^{:\n"]*)\{\s*(error\s*=\s*"(?:[^"\\]|\\.)*")\s*\}')
+_WEIGHTS = re.compile(r'("0x[0-9A-Fa-f]{256,}+")')
 _PLACE = re.compile(r'"((?:[^"\\]|\\.)*)":(\d+):(\d+)')
 _BLOB = re.compile(r'^\s+"?([^\s"]+?)"?: "0x[0-9A-F]{8}([0-9A-F]*)"', re.MULTILINE)
 
 
 def _modernised(text: str) -> str:
-    """Older custom syntax in a form that the parser reads, on the same lines."""
+    """Older custom syntax in a form that the parser reads, on the same lines. Weights are slow to search."""
+    return "".join(part if i % 2 else _modernised_code(part) for i, part in enumerate(_WEIGHTS.split(text)))
+
+
+def _modernised_code(text: str) -> str:
     text = _OLDER_ERROR.sub(r"\1\2", _OLDER_IF.sub(r"\1 : tensor<i1>\2", text))
     text = _OLDER_FORM.sub(r'"\1"(\2)\3', text)
     return _OLDER_ENUM.sub(lambda m: f"{m[1]}{m[2]}#tosa.{'resize_mode' if m[1] == 'mode' else m[1]}<{m[3]}>", text)
