@@ -212,8 +212,8 @@ def interpolate(x: Value, axis: int, at: Value, sampling: Sampling, step: Value 
         return functools.reduce(operator.add, map(weighted, taps, weights))
     stretch = b.maximum(b.cast(step, x.dtype), 1)
     known = b.splat_of(stretch)
-    # A size is its scale times the extent, rounded up by a half at most.
-    most = dims.maximum(dims.ceildiv(2 * support * extent, dims.maximum(2 * at.shape[0] - 1, 1)), support)
+    # A step is greatest where the corners are aligned, which leaves one gap fewer than there are results.
+    most = dims.maximum(dims.ceildiv(support * extent, dims.maximum(at.shape[0] - 1, 1)), support)
     reach = most if known is None or not math.isfinite(known) else dims.dim(math.ceil(support * known))
     window = b.floor(at)[:, None] + b.cast(b.iota(2 * reach) + (1 - reach), x.dtype)
     w = weight(window, b.absolute(window - at[:, None]) / stretch)

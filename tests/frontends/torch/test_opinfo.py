@@ -11,6 +11,7 @@ SAMPLE = [
     "searchsorted",
     "topk",
     "linalg.inv",
+    "_upsample_bilinear2d_aa",
     "nn.functional.avg_pool2d",
     "nn.functional.interpolate.bicubic",
     "nn.functional.pad.reflect",
