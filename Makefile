@@ -34,6 +34,7 @@ lint: $(VENV)/ready
 	$(BIN)/lint-imports
 
 test: lint
+	$(BIN)/python -m suites.conformance --sample --jobs 2
 	$(BIN)/pytest -q -n auto tests 'suites/deploy/test_c.py::test_the_example[static]'
 
 bench: $(VENV)/zoo

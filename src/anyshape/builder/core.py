@@ -125,6 +125,9 @@ class Builder:
         if not regions:
             prim = prim.map_dims(self.facts.simplify)
         types = [t.map_dims(self.facts.simplify) for t in inferred.types]
+        if any(extent.hi < 0 for t in types for extent in t.shape):
+            # Even trusted code can be in a branch whose facts contradict each other, and which therefore never runs.
+            raise reject(f"gives {types[0]}, which has a negative extent")
         if prim.mergeable and (prim, operands) in self.scope.seen:
             return self.scope.seen[prim, operands]
         for simplifier in SIMPLIFIERS if len(types) == 1 else ():
