@@ -25,12 +25,7 @@ def magika(folder):
     )
     files = [file for file in files if file.is_file() and not file.name.startswith(".") and "build" not in file.parts]
     engine = Magika()
-
-    def identify():
-        results = [*engine.identify_paths(files), *map(engine.identify_path, files)]
-        return [str(result.output.label) for result in results], np.reshape([r.score for r in results], (2, -1))
-
-    return identify
+    return lambda: [(str(result.output.label), result.score) for result in engine.identify_paths(files)]
 
 
 def rapidocr(folder):

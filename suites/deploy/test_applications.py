@@ -38,11 +38,10 @@ def folder(tmp_path_factory):
 
 
 def test_magika(folder):
-    (labels, scores), (their_labels, their_scores) = both("magika", folder)
+    (labels, scores), (their_labels, their_scores) = (zip(*each, strict=True) for each in both("magika", folder))
     assert labels == their_labels
     assert {"python", "c", "markdown"} <= set(labels)
-    # Each file is scored in a batch and alone. ONNX Runtime's own two scores can differ by more than 1e-3.
-    np.testing.assert_allclose(scores, np.clip(scores, their_scores.min(0), their_scores.max(0)), rtol=0, atol=1e-4)
+    np.testing.assert_allclose(scores, their_scores, rtol=0, atol=1e-4)
 
 
 def test_rapidocr(folder):

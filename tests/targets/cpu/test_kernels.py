@@ -192,3 +192,5 @@ def test_a_long_sum_stays_accurate():
     model = compiled(trace(lambda x: [b.reduce("add", x), b.reduce("add", x, 0)], "float32[n,16]"))
     total, columns = model(np.full((1 << 20, 16), 0.1, np.float32))
     np.testing.assert_allclose([total / 16, *columns], 0.1 * (1 << 20), rtol=1e-4)
+    for rows in (0, 1, 33, 512, 2100):
+        np.testing.assert_allclose(model(np.full((rows, 16), 0.1, np.float32))[1], 0.1 * rows, rtol=1e-6)

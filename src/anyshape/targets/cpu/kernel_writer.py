@@ -20,6 +20,8 @@ Argument: TypeAlias = Dim | tuple[Buffer, Dim]
 
 # A float sum is taken in blocks of this many elements, which keeps its rounding error small on long rows.
 _SUM_BLOCK = 2048
+# Where the vector's lanes do not share the sum, one chain of additions takes every term, so each block is split again.
+_SUM_CHAIN = 32
 
 
 class _Operand(NamedTuple):
@@ -308,16 +310,21 @@ class _Writer:
                 )
             self.accumulate(target, e.combine, x)
 
-        if e.combine == "add" and e.dtype.is_float and any(axis.extent.hi > _SUM_BLOCK for axis in e.over):
-            block, extent = self.fresh(), self.number(e.over[-1].extent, True)
-            with (
-                self.loops(e.over[:-1]),
-                self.nested(f"for (i64 {block} = 0; {block} < {extent}; {block} += {_SUM_BLOCK}) {{", "}"),
-            ):
+        def add_range(target: _Operand, begin: str, end: str, blocks: Sequence[int]) -> None:
+            if not blocks:
+                with self.loop(e.over[-1], begin, end):
+                    return add_to(target)
+            block, size = self.fresh(), blocks[0]
+            with self.nested(f"for (i64 {block} = {begin}; {block} < {end}; {block} += {size}) {{", "}"):
                 part = self.accumulator(e.dtype, vector, 0)
-                with self.loop(e.over[-1], block, f"as_min({block} + {_SUM_BLOCK}, {extent})"):
-                    add_to(part)
-                self.accumulate(total, "add", part)
+                add_range(part, block, f"as_min({block} + {size}, {end})", blocks[1:])
+                self.accumulate(target, "add", part)
+
+        sizes = (_SUM_BLOCK,) if along else (_SUM_BLOCK, _SUM_CHAIN)
+        blocks = [size for size in sizes if any(axis.extent.hi > size for axis in e.over)]
+        if e.combine == "add" and e.dtype.is_float and blocks:
+            with self.loops(e.over[:-1]):
+                add_range(total, "0", self.number(e.over[-1].extent, True), blocks)
         else:
             with self.loops(e.over):
                 add_to(total)
