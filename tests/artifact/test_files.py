@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 import anyshape
-from anyshape import InvalidModel, Unsupported
-from anyshape.artifact import Artifact, writing
+from anyshape import InvalidModel, Unsupported, files
+from anyshape.artifact import Artifact
 from tests.models import TEXTS, model, parse
 
 x86_only = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs x86-64")
@@ -126,7 +126,7 @@ def test_a_full_disk_leaves_the_earlier_file_whole(path):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     with pytest.raises(anyshape.AnyshapeError, match=f"cannot write .*{path.name}: No space"):
-        writing.write(pieces(), path)
+        files.write(pieces(), path)
     assert works(anyshape.load(path))
     assert list(path.parent.iterdir()) == [path]
 
@@ -134,7 +134,7 @@ def test_a_full_disk_leaves_the_earlier_file_whole(path):
 def test_a_killed_writer_leaves_the_earlier_file_whole(path):
     script = """if True:
         import os, sys
-        from anyshape.artifact.writing import replacing
+        from anyshape.files import replacing
         with replacing(sys.argv[1]) as file:
             file.write(bytes(100_000))
             os.kill(os.getpid(), 9)

@@ -1,20 +1,15 @@
-"""Laying an artifact out, and writing it to a file without gathering its weights first."""
+"""Laying an artifact out as pieces, so that it can be written without gathering its weights first."""
 
 from __future__ import annotations
 
-import contextlib
 import json
-import os
-import stat
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
-from typing import IO, Any
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from anyshape.artifact.layout import FORMAT_VERSION, HEADER, MAGIC, WEIGHTS_ALIGNMENT, WEIGHTS_PADDING, Contents
-from anyshape.errors import AnyshapeError
 
 Pieces = list[memoryview]
 """Bytes that follow one another."""
@@ -88,32 +83,3 @@ def lay_out(contents: Contents) -> Pieces:
     text = _json(manifest)
     header = HEADER.pack(MAGIC, FORMAT_VERSION, zlib.crc32(text), layout.size, len(text))
     return [memoryview(header), *layout.pieces, memoryview(text)]
-
-
-@contextlib.contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
-    """A file that takes the place of `path` only once it is whole. Whoever has the old one mapped keeps it."""
-    final = Path(os.path.realpath(path))
-    partial = final.with_name(f".{final.name[:40]}.{os.urandom(6).hex()}.partial")
-    try:
-        if os.path.exists(path) and not os.path.isfile(path):
-            with open(path, "wb") as device:  # A device or a pipe cannot be replaced.
-                yield device
-            return
-        with open(partial, "xb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        with contextlib.suppress(FileNotFoundError):
-            partial.chmod(stat.S_IMODE(final.stat().st_mode))
-        partial.replace(final)
-    except OSError as error:
-        raise AnyshapeError(f"cannot write {os.fspath(path)}: {error.strerror or error}") from None
-    finally:
-        with contextlib.suppress(OSError):
-            partial.unlink()
-
-
-def write(pieces: Iterable[memoryview | bytes], path: str | os.PathLike[str]) -> None:
-    with replacing(path) as file:
-        file.writelines(pieces)

@@ -1,4 +1,4 @@
-"""The command line. Each module here that has a function `command` is the command of its name."""
+"""The command line. Each command is the function `command` in the module of its name, and `app` lists them."""
 
 from __future__ import annotations
 

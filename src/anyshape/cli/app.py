@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-import importlib
-import pkgutil
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from anyshape.cli import bench, cache, compile, inspect, run, shapes, verify
 from anyshape.version import __version__
-
-_FIRST = ("compile", "run", "inspect", "shapes", "verify", "bench")
 
 
 def _show_version(asked: bool) -> None:
@@ -37,8 +33,6 @@ def application() -> typer.Typer:
         rich_markup_mode=None,
         context_settings={"help_option_names": ["-h", "--help"]},
     )
-    names = [module.name for module in pkgutil.iter_modules([str(Path(__file__).parent)])]
-    for name in dict.fromkeys([*filter(names.__contains__, _FIRST), *names]):
-        if command := getattr(importlib.import_module(f"anyshape.cli.{name}"), "command", None):
-            app.command(name)(command)
+    for module in (compile, run, inspect, shapes, verify, bench, cache):
+        app.command(module.__name__.rpartition(".")[2])(module.command)
     return app

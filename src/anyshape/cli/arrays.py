@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from anyshape.artifact.writing import replacing
 from anyshape.errors import InvalidInput
-from anyshape.files import impostor
+from anyshape.files import impostor, replacing
 from anyshape.runtime.signature import Signature
 
 Named = dict[str, NDArray[Any]]

@@ -15,6 +15,7 @@ import numpy as np
 import typer
 
 import anyshape
+from anyshape import hub
 from anyshape.cli import options as o
 from anyshape.cli.arrays import Named, read_inputs
 from anyshape.errors import InvalidInput, Unsupported
@@ -65,7 +66,9 @@ def command(
         print(f"inputs: {', '.join(shown[:6]) or 'none'}{', ...' * (len(shown) > 6)}\nfirst call: {_time(first)}\n")
         medians = _print_latencies(_measure(engines, seconds))
         if against:
-            error = max(map(_relative_error, results.values(), engines[against]()), default=0)
+            from anyshape.verification import distance
+
+            error = max(map(distance, results.values(), engines[against]()), default=0)
             print(f"\nanyshape runs at {medians[1] / medians[0]:.2f}x the speed of {against}")
             print(f"largest relative L2 difference between their outputs: {error:.1e}")
         if profile:
@@ -81,8 +84,6 @@ def _onnxruntime(path: str, model: anyshape.Model, feed: Named) -> Call:
         import onnxruntime
     except ImportError:
         raise Unsupported("--against onnxruntime needs that package: pip install onnxruntime") from None
-    from anyshape import hub
-
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads, settings.log_severity_level = model.threads, 4
     try:
@@ -109,15 +110,6 @@ def _measure(engines: dict[str, Call], seconds: float) -> dict[str, list[float]]
                 now = time.perf_counter()
                 samples[name].append(now - start)
     return samples
-
-
-def _relative_error(ours: Any, theirs: Any) -> float:
-    ours, theirs = np.asarray(ours, np.float64), np.asarray(theirs, np.float64)
-    if ours.shape != theirs.shape:
-        return float("inf")
-    differ = ~((ours == theirs) | (np.isnan(ours) & np.isnan(theirs)))
-    error = float(np.linalg.norm(ours[differ] - theirs[differ]) / (np.linalg.norm(theirs[np.isfinite(theirs)]) or 1))
-    return float("inf") if np.isnan(error) else error
 
 
 def _time(seconds: float) -> str:

@@ -10,9 +10,9 @@ from typing import Annotated
 import typer
 
 import anyshape
-from anyshape.artifact.writing import write
 from anyshape.cli import options as o
 from anyshape.errors import InvalidModel
+from anyshape.files import write
 
 
 class Emit(enum.StrEnum):

@@ -9,11 +9,11 @@ from typing import Annotated
 import typer
 
 from anyshape import pte
-from anyshape.artifact.writing import replacing
 from anyshape.cli import options as o
 from anyshape.cli.figures import in_bytes
 from anyshape.cli.page import page
 from anyshape.cli.report import Report, of_artifact, of_source
+from anyshape.files import replacing
 
 
 def command(

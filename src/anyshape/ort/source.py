@@ -14,9 +14,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from anyshape import cache, hub
-from anyshape.artifact.writing import write
 from anyshape.errors import InvalidModel
-from anyshape.files import open_to_read
+from anyshape.files import open_to_read, write
 from anyshape.ort.declarations import read_declarations
 from anyshape.runtime.model import Model, load
 from anyshape.targets.cpu import build

@@ -7,6 +7,7 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from anyshape.artifact import Artifact
+from anyshape.files import write
 from anyshape.runtime.calling import Caller
 from anyshape.runtime.program import Program, check_threads
 from anyshape.runtime.session import Session
@@ -56,8 +57,6 @@ class Model(Caller):
         return Session(self._program)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        from anyshape.artifact.writing import write
-
         write([memoryview(self._artifact.memory)], path)
 
     def release_workspace(self) -> int:

@@ -12,7 +12,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from anyshape import cache
+from anyshape import cache, files
 from anyshape.artifact import writing
 from anyshape.errors import InvalidModel
 from anyshape.targets.cpu import build
@@ -60,8 +60,8 @@ class CExport:
         machine, name = self.machine, self.name
         # A linker takes one copy from archives that hold the same routines, so these are named for what they are built
         # from, and are then compiled once for all models.
-        files = sorted(CSRC.rglob("*.[ch]"))
-        tag = "r" + cache.digest(*sorted(machine.features), *map(Path.read_bytes, files))[:8]
+        sources = sorted(CSRC.rglob("*.[ch]"))
+        tag = "r" + cache.digest(*sorted(machine.features), *map(Path.read_bytes, sources))[:8]
         renaming = [f"-D{symbol}={tag}_{symbol}" for symbol in _declared(sorted(CSRC.glob("*.h")))]
         units = build.model_units(self._code, machine, renaming)
         units += build.runtime_units(machine, _RUNTIME / "interface.c", flags=[build.HIDDEN])
@@ -77,7 +77,7 @@ class CExport:
             self._write_common()
             for built in Path(scratch).iterdir():
                 if built.is_file():
-                    with built.open("rb") as source, writing.replacing(self.folder / built.name) as copy:
+                    with built.open("rb") as source, files.replacing(self.folder / built.name) as copy:
                         shutil.copyfileobj(source, copy)
 
     def write_sources(self) -> None:
@@ -98,12 +98,12 @@ class CExport:
 
     def _write(self, name: str, text: str) -> None:
         (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
-        writing.write([text.encode()], self.folder / name)
+        files.write([text.encode()], self.folder / name)
 
     def _write_common(self) -> None:
         name = self.name
         self._write("anyshape.h", (_RUNTIME / "anyshape.h").read_text(encoding="utf-8"))
-        writing.write(self._weights, self.folder / f"{name}.weights")
+        files.write(self._weights, self.folder / f"{name}.weights")
         # The model's own names must not be able to end the comment, or to continue one of its lines.
         shown = (
             re.sub(r"[^\w .,:()\[\]<>=+\-%'*/]|(?<=\*)/|(?<=/)\*", "_", line, flags=re.ASCII)
