@@ -117,10 +117,13 @@ def test_the_cache_goes_by_content(compiles, tmp_path):
     assert ort.InferenceSession(path).run(["vectors"], feed)[0].tolist() == [[[8, 9]]]
 
 
-def test_external_data_is_part_of_the_content(tmp_path):
+@pytest.mark.parametrize("location", ["w.bin", "../{folder.name}/w.bin", "{folder}/w.bin"])
+def test_external_data_is_part_of_the_content(tmp_path, location):
     proto = parse("f (float[2] x) => (float[2] y) { y = Add(x, w) }")
     proto.graph.initializer.append(onnx.numpy_helper.from_array(np.float32([1, 2]), "w"))
-    onnx.save(proto, tmp_path / "m.onnx", save_as_external_data=True, location="w.bin", size_threshold=0)
+    onnx.external_data_helper.set_external_data(proto.graph.initializer[0], location.format(folder=tmp_path))
+    proto.graph.initializer[0].ClearField("raw_data")
+    (tmp_path / "m.onnx").write_bytes(proto.SerializeToString())
     for weights in ([1, 2], [3, 4]):
         (tmp_path / "w.bin").write_bytes(np.float32(weights).tobytes())
         assert ort.InferenceSession(tmp_path / "m.onnx").run(None, {"x": [0, 0]})[0].tolist() == weights

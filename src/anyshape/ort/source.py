@@ -102,12 +102,15 @@ class Source:
     def _hash_companions(self) -> list[str]:
         if isinstance(self._source, bytes):
             return []
-        # One that is missing, or lies where a model may not reach, is for the compiler to refuse.
-        names = [
-            name for name in self.declared["companions"] if not os.path.isabs(name) and ".." not in Path(name).parts
-        ]
-        paths = [self._source.parent / name for name in names]
-        return [_content_hash(path) if path.is_file() else "" for path in paths]
+        folder = self._source.parent.resolve()
+
+        def hash_of(name: str) -> str:
+            """One that is missing, or lies where a model may not reach, is for the compiler to refuse."""
+            path = folder / name
+            downwards = not os.path.isabs(name) and ".." not in Path(name).parts
+            return _content_hash(path) if path.is_file() and (downwards or folder in path.resolve().parents) else ""
+
+        return list(map(hash_of, self.declared["companions"]))
 
     def _as_opened(self) -> Path | bytes:
         source = self._source
