@@ -1,5 +1,6 @@
 """anyshape.ort, side by side with ONNX Runtime."""
 
+import inspect
 import subprocess
 import sys
 
@@ -50,6 +51,11 @@ def test_it_describes_a_model_as_onnx_runtime_does():
         assert next(described) == next(described)
     for field, value in vars(ours.get_modelmeta()).items():
         assert value == getattr(theirs.get_modelmeta(), field), field
+    for field in ("_model_path", "_model_bytes", "_providers", "_provider_options"):
+        assert getattr(ours, field) == getattr(theirs, field), field
+    value, their_value = (engine.OrtValue.ortvalue_from_numpy(X) for engine in (ort, onnxruntime))
+    for query in ("shape", "data_type", "element_type", "tensor_size_in_bytes", "device_name"):
+        assert getattr(value, query)() == getattr(their_value, query)(), query
     assert ours.get_providers() == ort.get_available_providers() == ["CPUExecutionProvider"]
 
 
@@ -58,6 +64,7 @@ def test_it_describes_a_model_as_onnx_runtime_does():
     [
         ({}, 0),
         ({"x": X.tolist()}, 0),
+        ({"bias": None, "extra": None}, 0),
         ({"bias": np.float32([1, 2])}, 1),
         ({"other": OTHER[:2]}, 1),
         ({"gain": np.float32([3])}, 1),
@@ -69,6 +76,19 @@ def test_it_accepts_what_onnx_runtime_accepts(compiles, change, recompiles):
         same_results(ours, theirs, feed)
         same_results(ours, theirs, feed, ["z", "y"])
     assert len(compiles) == 1 + recompiles
+
+
+def test_a_list_takes_the_type_of_its_input():
+    same_results(*both(parse(TEXTS["lookup"])), {"ids": [[1.0, 2.5]], "mask": [[1, True]]})
+
+
+@pytest.mark.parametrize("kind", ["InferenceSession", "IOBinding", "OrtValue"])
+def test_methods_take_the_keywords_of_onnx_runtime(kind):
+    for name, method in inspect.getmembers(getattr(ort, kind), inspect.isfunction):
+        if not name.startswith("_") and (model := getattr(getattr(onnxruntime, kind), name, None)):
+            pairs = zip(*(inspect.signature(f).parameters.values() for f in (method, model)), strict=False)
+            for ours, theirs in pairs:
+                assert ours.name == theirs.name or theirs.kind is theirs.POSITIONAL_ONLY, name
 
 
 def test_an_input_of_unknown_rank_is_compiled_for_each_rank(compiles):
@@ -90,6 +110,7 @@ def test_names_that_no_shape_could_satisfy_are_set_apart():
     ("names", "feed", "error"),
     [
         (None, {"x": X}, ValueError),
+        (None, FEED | {"x": None}, ValueError),
         (None, FEED | {"extra": X}, ort.capi.InvalidArgument),
         (None, FEED | {"x": X.T}, ort.capi.InvalidArgument),
         (None, FEED | {"x": X.astype(float)}, ort.capi.InvalidArgument),

@@ -9,6 +9,8 @@ from anyshape.ort.session import InferenceSession
 from anyshape.ort.values import IOBinding, OrtValue
 
 __all__ = [
+    "EPFail",
+    "EngineError",
     "Fail",
     "GraphOptimizationLevel",
     "IOBinding",
@@ -17,6 +19,7 @@ __all__ = [
     "InvalidGraph",
     "InvalidProtobuf",
     "ModelMetadata",
+    "NoModel",
     "NoSuchFile",
     "NodeArg",
     "NotImplemented",
@@ -26,9 +29,9 @@ __all__ = [
     "SessionOptions",
 ]
 
-Fail = RuntimeException = errors.AnyshapeError
+EngineError = EPFail = Fail = RuntimeException = errors.AnyshapeError
 InvalidArgument = errors.InvalidInput
-InvalidGraph = InvalidProtobuf = NoSuchFile = errors.InvalidModel
+InvalidGraph = InvalidProtobuf = NoModel = NoSuchFile = errors.InvalidModel
 NotImplemented = errors.Unsupported
 
 onnxruntime_pybind11_state = _pybind_state = onnxruntime_inference_collection = sys.modules[__name__]

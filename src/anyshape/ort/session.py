@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import functools
 import json
 import os
@@ -52,6 +53,10 @@ class InferenceSession:
             raise TypeError(f"cannot load a model from a {type(path_or_bytes).__name__}; give a path or bytes")
         self.set_providers(providers, provider_options)
         self._options = sess_options or SessionOptions()
+        # These are private in ONNX Runtime too, but libraries read them.
+        self._model_path = None if isinstance(path_or_bytes, bytes) else os.fspath(path_or_bytes)
+        self._model_bytes = path_or_bytes if isinstance(path_or_bytes, bytes) else None
+        self._providers, self._provider_options = self.get_providers(), self.get_provider_options()
         self._threads = max(self._options.intra_op_num_threads, 0) or None
         self._fixed = dict(getattr(self._options, "fixed_dimensions", {}))
         self._source = Source(path_or_bytes)
@@ -92,6 +97,15 @@ class InferenceSession:
         self._names_apart = True
         return model
 
+    def _converted(self, feed: Mapping[str, Any]) -> dict[str, Any]:
+        """ONNX Runtime takes None for an input that is not fed, and truncates a list's floats for an integer input."""
+        arrays = {name: x.numpy() if isinstance(x, OrtValue) else x for name, x in feed.items() if x is not None}
+        for x in self._inputs + self._overridable:
+            if "int" in x.type and isinstance(arrays.get(x.name), list):
+                with contextlib.suppress(OverflowError, TypeError, ValueError):  # The model explains these.
+                    arrays[x.name] = np.array(arrays[x.name], x.type.removeprefix("tensor(").removesuffix(")"))
+        return arrays
+
     def _form_for(self, feed: Mapping[str, Any]) -> Model:
         inputs = self._inputs + [x for x in self._overridable if x.name in feed]
         try:
@@ -116,13 +130,12 @@ class InferenceSession:
         # The form that served the last call nearly always serves this one, and checks it faster than Python can.
         model, results = self._latest, None
         if model is not None and len(input_feed) == len(model.input_names):
-            try:
+            try:  # noqa: SIM105 (`suppress` is slower)
                 results = model.run(input_feed)
             except InvalidInput:
-                if self._form_for(_unwrapped(input_feed)) is model:
-                    raise
+                pass
         if results is None:
-            input_feed = _unwrapped(input_feed)
+            input_feed = self._converted(input_feed)
             self._latest = model = self._form_for(input_feed)
             results = model.run(input_feed)
         try:
@@ -131,9 +144,12 @@ class InferenceSession:
             raise InvalidInput(f"there is no output {error}; the known ones are: {self._output_names}") from None
 
     def run_with_ort_values(
-        self, output_names: Sequence[str] | None, inputs: Mapping[str, OrtValue], run_options: RunOptions | None = None
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, OrtValue],
+        run_options: RunOptions | None = None,
     ) -> list[OrtValue]:
-        return list(map(OrtValue, self.run(output_names, inputs, run_options)))
+        return list(map(OrtValue, self.run(output_names, input_dict_ort_values, run_options)))
 
     def run_async(
         self,
@@ -155,8 +171,8 @@ class InferenceSession:
     def io_binding(self) -> IOBinding:
         return IOBinding(self)
 
-    def run_with_iobinding(self, binding: IOBinding, run_options: RunOptions | None = None) -> None:
-        binding.run(functools.partial(self.run, run_options=run_options))
+    def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
+        iobinding.run(functools.partial(self.run, run_options=run_options))
 
     def get_inputs(self) -> list[NodeArg]:
         return self._declared("inputs")
@@ -204,7 +220,3 @@ class InferenceSession:
         if self._options.enable_profiling:
             raise Unsupported("anyshape writes no ONNX Runtime profile; use `anyshape bench MODEL --profile`")
         return ""
-
-
-def _unwrapped(feed: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value.numpy() if isinstance(value, OrtValue) else value for name, value in feed.items()}

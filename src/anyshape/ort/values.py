@@ -65,6 +65,14 @@ class OrtValue:
     def data_type(self) -> str:
         return f"tensor({_ONNX_NAMES.get(self._array.dtype.name, self._array.dtype.name)})"
 
+    def element_type(self) -> int:
+        from onnx.helper import np_dtype_to_tensor_dtype
+
+        return int(np_dtype_to_tensor_dtype(self._array.dtype))
+
+    def tensor_size_in_bytes(self) -> int:
+        return self._array.nbytes
+
     def device_name(self) -> str:
         return "cpu"
 
@@ -73,8 +81,8 @@ class OrtValue:
 
     has_value = is_tensor
 
-    def update_inplace(self, array: NDArray[Any]) -> None:
-        self._array[...] = array
+    def update_inplace(self, data: NDArray[Any] | OrtValue) -> None:
+        self._array[...] = data
 
 
 class IOBinding:
