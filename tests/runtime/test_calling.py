@@ -145,7 +145,7 @@ def test_a_call_leaks_no_reference():
     assert np.abs(np.subtract(list(map(sys.getrefcount, objects)), before)).max() < 100
 
 
-@pytest.mark.parametrize("shape", [(2**31 - 1,) * 3, (2**20, 2**20, 2**5), (2**20, 2**20, 2**3)])
+@pytest.mark.parametrize("shape", [(2**31 - 1,) * 3, (2**20, 2**20, 2**5), (2**20, 2**20, 2**3), (0, 2**40, 2**40)])
 def test_a_size_beyond_memory_is_an_error(shape):
     with pytest.raises(anyshape.AnyshapeError, match=r"memory|bytes|large"):
         model("grow")([1], shape)

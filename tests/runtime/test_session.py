@@ -118,6 +118,20 @@ def test_a_wrong_pairing_is_refused(state, words):
         anyshape.compile(trace(lambda x, _: x + 1, "float32[2]", "int64[2]"), state=state)
 
 
+def test_a_result_shares_no_memory_with_the_state():
+    def step(x, past):
+        present = b.concat([past, x], 0)
+        return [present, present, past, x]
+
+    session = anyshape.compile(trace(step, "int64[1]", "int64[n]"), state={"arg1": "out0"}).session()
+    for i in range(3):
+        results = session(x := np.array([i]))
+        assert [result.tolist() for result in results] == [list(range(i + 1)), list(range(i)), [i]]
+        for result in results:
+            result[...] = -1
+        assert x == i
+
+
 def test_growing_state_may_also_feed_other_state():
     graph = trace(
         lambda x, past, older: [older * 2, b.concat([past, x], 1), past], "int64[2,1]", "int64[2,n]", "int64[2,m]"

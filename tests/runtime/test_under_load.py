@@ -119,6 +119,17 @@ def test_memory_is_flat_over_1000_loads_and_sessions(tmp_path):
     in_fresh_process("decoder", script, tmp_path)
 
 
+def test_a_second_import_of_the_package_loads_the_right_code(tmp_path):
+    model("count").save(tmp_path / "m.anyshape.other")
+    script = """
+        for name in [name for name in sys.modules if name.startswith("anyshape")]:
+            del sys.modules[name]
+        import anyshape
+        assert anyshape.load(path + ".other")(1, 0)[0] == 1
+    """
+    in_fresh_process("rows", script, tmp_path)
+
+
 def test_steady_calls_cause_no_page_faults_and_workspace_is_released(tmp_path):
     script = """
         x = np.ones((4000, 2000), np.float32)

@@ -6,7 +6,6 @@ import _ctypes
 import contextlib
 import ctypes
 import functools
-import itertools
 import os
 from ctypes import c_char_p, c_int, c_int64, c_void_p, py_object
 from typing import Any
@@ -23,8 +22,6 @@ _PYTHON_FUNCTIONS = (
 _NUMPY_FUNCTIONS = {"PyArray_NewFromDescr": 94, "PyArray_SetBaseObject": 282}
 """Their places in NumPy's table of functions, which its ABI fixes."""
 
-_loads = itertools.count(1)
-
 
 class Handle(ctypes.Structure):
     """The `handle` of `python.c`."""
@@ -38,8 +35,8 @@ def open_library(code: bytes | memoryview) -> ctypes.PyDLL:
         file.write(code)
         file.flush()
         # The loader takes a path that it has seen before for the same library, and descriptors are reused. So each
-        # load spells the path differently, with its serial number in binary.
-        detour = f"{next(_loads):b}".replace("0", "/").replace("1", "./")
+        # load spells the path differently, with its file's inode number in binary.
+        detour = f"{os.fstat(file.fileno()).st_ino:b}".replace("0", "/").replace("1", "./")
         return ctypes.PyDLL(f"/proc/self/fd/{detour}{file.fileno()}")
     import tempfile
 

@@ -118,8 +118,19 @@ static int supply(as_context *context, const as_model *model, as_session *sessio
     return AS_OK;
 }
 
+/* Even an empty tensor needs strides, and its other extents can be too large for them. */
+static int has_strides(const as_port *port, const i64 *shape) {
+    i64 step = port->itemsize;
+    for (int axis = 0; axis < port->rank; axis++)
+        if (__builtin_mul_overflow(step, as_max(shape[axis], 1), &step)) return 0;
+    return 1;
+}
+
 /* What outlives the call must not pin a block that was sized for a bound, or for an earlier call's workspace. */
 static int fit(as_context *context, const as_port *port, as_tensor *tensor) {
+    if (!has_strides(port, tensor->shape))
+        return as_call_fail((as_call *)context, AS_OUT_OF_MEMORY,
+                            "the extents of output '%s' are too large for an array", port->name);
     i64 bytes = as_port_bytes(port, tensor->shape);
     tensor->block = tensor->block ? as_block_snug(context, tensor->block, bytes)
                                   : as_append(context, NULL, tensor->data, bytes, bytes);
