@@ -86,6 +86,7 @@ def test_bench(cli):
         ("compile lookup.onnx -o lookup.onnx", "overwritten"),
         ("compile lookup.onnx -o no/folder.anyshape", "no folder no"),
         ("compile lookup.onnx --emit c --name 2x", "C identifier"),
+        ("compile lookup.onnx --emit c --name float", "would hide the system's header"),
         ("compile hf://owner", "hf://owner does not name a file"),
         ("run ready.anyshape --input ids=ids.npy", "ready.anyshape: input 'mask' is missing"),
         ("run ready.anyshape --input ids.npy", "--input NAME=ids.npy"),

@@ -24,6 +24,11 @@ from anyshape.targets.cpu.toolchain import CSRC, SEMANTIC_FLAGS, cpu_flags, tool
 _RUNTIME = CSRC / "runtime"
 _HEADERS = "anyshape-include"
 _WEIGHTS_HEADER = 64
+_SYSTEM_NAMES = re.compile(
+    r"[mc]|alloca|assert|complex|ctype|endian|errno|fcntl|features|fenv|float|inttypes|limits|locale|malloc|math|memory"
+    r"|pthread|sched|setjmp|signal|std(\w{2,3}|align|atomic|bool)|strings?|threads|time|unistd|wchar|wctype|windows",
+    re.IGNORECASE,
+)
 _DECLARED = re.compile(
     r"^(?!static|typedef|AS_INLINE|enum)\w[\w *]*?\b(as_\w+)(?:\([^{;]*\)|\[[^=;]*\])?;", re.MULTILINE
 )
@@ -33,16 +38,16 @@ def c_name(asked: str | None, source_name: str) -> str:
     """The name that a model has in files and symbols."""
     if asked is None:
         stem = re.sub(r"[^A-Za-z0-9]+", "_", Path(source_name).stem).strip("_")
-        return stem if _usable(stem) else f"model_{stem}".rstrip("_")
-    if not _usable(asked):
-        raise InvalidModel(f"the name '{asked}' must be a C identifier that does not begin with 'anyshape' or 'as_'")
+        return f"model_{stem}".rstrip("_") if _objection(stem) else stem
+    if objection := _objection(asked):
+        raise InvalidModel(f"the name '{asked}' {objection}")
     return asked
 
 
-def _usable(name: str) -> bool:
-    # libm and libc are taken, as are the headers that the runtime includes.
-    taken = r"anyshape.*|as(_.*)?|[mc]|pthread|errno|fcntl|sched|signal|std\w{2,3}|string|time|unistd|math|features"
-    return bool(re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII)) and not re.fullmatch(taken, name, re.IGNORECASE)
+def _objection(name: str) -> str | None:
+    if not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII) or re.fullmatch(r"anyshape.*|as(_.*)?", name, re.IGNORECASE):
+        return "must be a C identifier that does not begin with 'anyshape' or 'as_'"
+    return "would hide the system's header or library of that name" if _SYSTEM_NAMES.fullmatch(name) else None
 
 
 class CExport:
