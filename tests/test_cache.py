@@ -1,5 +1,5 @@
 import os
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import pytest
 
@@ -30,12 +30,15 @@ def test_a_failure_leaves_nothing(small):
     assert not os.listdir(small.folder)
 
 
-def test_racing_writers_never_show_a_partial_file(small):
-    def read(i):
-        return small.get(str(i // 8), lambda path: path.write_bytes(b"x" * 10_000)).read_bytes()
+def write_and_read(store, i):
+    return store.get(str(i // 8), lambda path: path.write_bytes(b"x" * 10_000)).read_bytes()
 
-    with ThreadPoolExecutor(8) as pool:
-        assert set(pool.map(read, range(400))) == {b"x" * 10_000}
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.parametrize("executor", [ThreadPoolExecutor, ProcessPoolExecutor])
+def test_racing_writers_never_show_a_partial_file(small, executor):
+    with executor(4) as pool:
+        assert set(pool.map(write_and_read, [small] * 400, range(400))) == {b"x" * 10_000}
 
 
 @pytest.mark.parametrize("damaged", [b"", b"goo", b"evil!!!!"])

@@ -1,0 +1,97 @@
+"""A file that is unsound, or past a limit, gets one message that names it, under a cap on memory and time."""
+
+import os
+import subprocess
+import sys
+
+import onnx
+import pytest
+
+from tests.models import HEADER, TEXTS, parse
+
+CAPPED = """
+import resource, sys
+resource.setrlimit(resource.RLIMIT_AS, (2**31,) * 2)
+resource.setrlimit(resource.RLIMIT_CPU, (30,) * 2)
+from anyshape.cli import main
+for name in sys.argv[1:]:
+    try:
+        main(["shapes", name])
+    except SystemExit as ended:
+        print(f"status {ended.code}", end="\\0", flush=True)
+"""
+
+
+def text(body, inputs="float[n] x", functions=""):
+    header = HEADER.replace("20]", '20, "own" : 1]')
+    return f"{header} f ({inputs}) => (float[] y) {{ {body} }} {functions}".encode()
+
+
+def chained(depth, calls):
+    """Functions that each call the next so many times."""
+    head = '<domain: "own", opset_import: ["" : 20, "own" : 1]>'
+    bodies = [" ".join(f"v{k + 1} = own.F{i + 1}(v{k})" for k in range(calls)) for i in range(depth)]
+    bodies.append(f"v{calls} = Neg(v0)")
+    functions = " ".join(f"{head} F{i}(v0) => (v{calls}) {{ {body} }}" for i, body in enumerate(bodies))
+    return text("y = own.F0(x)", functions=functions)
+
+
+def undecided_ranks(count):
+    steps = [
+        f"""v{i + 1} = If(c{i}) <then_branch = t () => (t{i}) {{ t{i} = Unsqueeze(v{i}, zero) }},
+                                 else_branch = e () => (e{i}) {{ e{i} = Identity(v{i}) }}>"""
+        for i in range(count)
+    ]
+    body = f"zero = Constant<value_ints = [0]>() {' '.join(steps)} y = Flatten<axis = 0>(v{count})"
+    return text(body, ", ".join(["float[n] v0", *(f"bool c{i}" for i in range(count))]))
+
+
+def without_its_data():
+    proto = parse("f (float[2] x) => (float[2] y) { y = Add(x, w) }")
+    weights = proto.graph.initializer.add(name="w", dims=[2], data_type=1, data_location=onnx.TensorProto.EXTERNAL)
+    weights.external_data.add(key="location", value="w.bin")
+    return proto.SerializeToString()
+
+
+REFUSED = {
+    "empty.onnx": (b"", "is empty"),
+    "cut.onnx": (parse(TEXTS["lookup"]).SerializeToString()[:100], "truncated"),
+    "picture.onnx": (b"\x89PNG\r\n\x1a\n" + bytes(100), "not an ONNX model"),
+    "pointer.onnx": (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
+    "page.onnx": (b"<!DOCTYPE html>", "HTML"),
+    "alone.onnx": (without_its_data(), "'w.bin'"),
+    "round.onnxtxt": (text("y = Add(x, z) z = Neg(y)"), "cycle"),
+    "undefined.onnxtxt": (text("y = Add(x, ghost)"), "'ghost'"),
+    "wide.onnxtxt": (chained(25, 2), "more than 1000000 nodes"),
+    "deep.onnxtxt": (chained(40, 1), "more than 32 deep"),
+    "high.onnxtxt": (text("y = Neg(x)", f"float[{','.join('1' * 33)}] x"), "the limit is 32"),
+    "cases.onnxtxt": (undecided_ranks(20), "more than 256"),
+}
+TOO_LARGE_TO_FOLD = text(
+    """
+    start = Constant<value_float = 0.0>() end = Constant<value_float = 50000.0>() step = Constant<value_float = 1.0>()
+    last = Constant<value_ints = [1]>()
+    row = Range(start, end, step) column = Unsqueeze(row, last) table = Mul(row, column) y = Sin(table)"""
+)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="limits the address space")
+def test_each_refusal_names_the_file_and_the_cause(tmp_path):
+    contents = {name: content for name, (content, _) in REFUSED.items()} | {"table.onnxtxt": TOO_LARGE_TO_FOLD}
+    for name, content in contents.items():
+        (tmp_path / name).write_bytes(content)
+    done = subprocess.run(
+        [sys.executable, "-c", CAPPED, *contents],
+        cwd=tmp_path,
+        env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout
+    said = dict(zip(contents, done.stdout.split("\0"), strict=False))
+    for name, (_, cause) in REFUSED.items():
+        message, status = said[name].splitlines()
+        assert (message.count(name), cause in message, status) == (1, True, "status 1"), message
+    assert "y: float32[50000, 50000]" in said["table.onnxtxt"]
+    assert said["table.onnxtxt"].endswith("status 0")
