@@ -32,7 +32,7 @@ AssumeValid = Annotated[bool, typer.Option("--assume-valid", help="Drop the chec
 Threads = Annotated[
     int | None, typer.Option(min=1, metavar="N", help="The most threads to use; by default, all cores.")
 ]
-At = Annotated[Texts, _repeated("--at", "NAME=SIZE", "A dimension's size; any other gets its least valid one.")]
+At = Annotated[Texts, _repeated("--at", "NAME=SIZE", "A dimension's size; any other gets the valid one nearest to 1.")]
 Inputs = Annotated[Texts, _repeated("--input", "FILE.npz|NAME=FILE.npy", "Read inputs from a file.")]
 
 
