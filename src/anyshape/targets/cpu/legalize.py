@@ -13,6 +13,7 @@ from anyshape.composites.integer_convolution import IntegerConv
 from anyshape.composites.quantized import BlockMatmul, IntegerMatmul
 from anyshape.ir import Array, Graph, Node, Value, verify_graph
 from anyshape.passes.rebuild import Rebuilder, rebuild
+from anyshape.targets.cpu.halves import widen_layers
 from anyshape.targets.cpu.machine import Machine
 from anyshape.targets.cpu.narrow import narrow_tables
 from anyshape.targets.cpu.routines import routine_for
@@ -24,6 +25,7 @@ _PRODUCTS = (prims.Matmul, prims.Conv)
 
 def legalize(graph: Graph, machine: Machine) -> Graph:
     """A graph in which a routine takes every composite, Matmul and Conv."""
+    graph = widen_layers(graph)
     while True:
         weights = _Weights(graph)
         if not any(weights.pending(node) or not _is_legal(node) for node in graph.block.walk()):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from anyshape import dims, prims
 from anyshape.composites import quantized
 from anyshape.dims import ONE, ZERO, Dim
 from anyshape.dtypes import BF16, F16, F32
-from anyshape.ir import Node
+from anyshape.ir import Inference, Node, TensorType
 from anyshape.kernels.buffers import Ref, dense_strides
 from anyshape.targets.cpu.groups import Groups
 from anyshape.targets.cpu.narrow import narrowest_exact
@@ -18,6 +19,18 @@ from anyshape.targets.cpu.panels import pack_panels, padded_columns
 from anyshape.targets.cpu.routines.base import CpuRoutine, Site
 
 _PANELS = {F32: "AS_PANELS_F32", BF16: "AS_PANELS_BF16", F16: "AS_PANELS_F16"}
+
+
+@dataclass(frozen=True)
+class WideningMatmul(prims.Matmul):
+    """The product of float32 with weights of 16 bits, which then need no float32 copy even while compiling."""
+
+    @property
+    def name(self) -> str:
+        return "matmul"
+
+    def infer(self, *operands: TensorType) -> Inference:
+        return super().infer(operands[0], TensorType(F32, operands[1].shape))
 
 
 class Matmul(CpuRoutine):
