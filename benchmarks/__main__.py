@@ -39,7 +39,8 @@ def measure(workload, names, rounds, seconds):
     for name in running:
         pipes[name].send(None)
         distance = float(_distance(outputs[name], outputs["onnxruntime"]))
-        results[name] = {"seconds": min(medians[name]), "distance": distance, **pipes[name].recv()}
+        results[name] = {"seconds": min(medians[name]), "rounds": medians[name], "distance": distance}
+        results[name] |= pipes[name].recv()
         if not distance <= workloads.tolerance(workload):
             results[name] = {"failure": f"differs by {distance:.1g}"}
     return {name: results.get(name, {"failure": "refuses it"}) for name in names}

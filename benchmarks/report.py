@@ -20,11 +20,18 @@ def ratio(result):
     return pair and pair[1] / pair[0]
 
 
+def thread_gain(result):
+    """Two threads over one, within each round. Two lowest times may be from moments when the machine differed."""
+    one, two = (result["engines"].get(name, {}).get("rounds") for name in ("one-thread", "anyshape"))
+    return one and two and statistics.median(x / y for x, y in zip(one, two, strict=True))
+
+
 def header(engines):
     titles = [
         "Workload",
         *(f"{name}, ms" for name in engines),
         "Ratio",
+        "Two threads",
         "Start-up, ms",
         "Peak memory, MB",
         "Compile, s",
@@ -39,6 +46,7 @@ def _milliseconds(seconds):
 def row(workload, result):
     cells = [workload, *(e.get("failure") or _milliseconds(e["seconds"]) for e in result["engines"].values())]
     cells.append(f"**{ratio(result):.2f}x**" if ratio(result) else "")
+    cells.append(f"{thread_gain(result):.2f}x" if thread_gain(result) else "")
     for figure, unit in (("start_up", 1e-3), ("peak_bytes", 1e6)):
         cells.append(" / ".join(f"{x / unit:.0f}" for x in _ours_and_best(result, figure) or ()))
     cells.append(f"{result['compile_seconds']:.1f}" if result["compile_seconds"] else "")
