@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from anyshape.errors import AnyshapeError, InvalidModel, Unsupported
-from anyshape.files import impostor, open_to_read
+from anyshape.files import impostor, open_to_read, replacing
 from anyshape.pte import flatbuffer, schema
 from anyshape.pte.validation import validate
 
@@ -198,15 +198,10 @@ def write_program(path: Path, methods: Sequence[schema.Method], constants: Segme
     size = len(encoded) + _HEADER.size
     base, total = aligned(size, _SEGMENT_ALIGNMENT), spans[-1].offset + spans[-1].size
     root = struct.pack("<I", struct.unpack_from("<I", encoded)[0] + _HEADER.size)
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    try:
-        with partial.open("wb") as out:
-            out.write(root + IDENTIFIER + _HEADER.pack(b"eh00", _HEADER.size, size, base, total) + encoded[8:])
-            for span, segment in zip(spans, segments, strict=True):
-                for offset, raw in zip(segment.offsets[1:], segment.arrays, strict=True):
-                    out.seek(base + span.offset + offset)
-                    out.write(raw.data)
-            out.truncate(base + total)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with replacing(path) as out:
+        end = out.write(root + IDENTIFIER + _HEADER.pack(b"eh00", _HEADER.size, size, base, total) + encoded[8:])
+        for span, segment in zip(spans, segments, strict=True):
+            for offset, raw in zip(segment.offsets[1:], segment.arrays, strict=True):
+                end += out.write(bytes(base + span.offset + offset - end))
+                end += out.write(raw.data)
+        out.write(bytes(base + total - end))
