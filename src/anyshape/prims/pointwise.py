@@ -67,6 +67,8 @@ FUNCTIONS: dict[str, Function] = {
     "expm1": _transcendental(np.expm1),
     "log": _transcendental(np.log),
     "log1p": _transcendental(np.log1p),
+    "log2": _transcendental(np.log2),
+    "log10": _transcendental(np.log10),
     "sin": _transcendental(np.sin),
     "cos": _transcendental(np.cos),
     "tan": _transcendental(np.tan),

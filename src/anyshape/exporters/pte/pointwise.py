@@ -18,7 +18,7 @@ Lowering = Callable[[TensorType, Value, Value], Value]
 _SAME_NAME = (
     *("neg", "abs", "sign", "floor", "ceil", "trunc", "round", "sqrt", "exp", "expm1", "log", "log1p", "erf"),
     *("sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
-    *("sigmoid", "add", "sub", "mul", "div"),
+    *("log2", "log10", "sigmoid", "add", "sub", "mul", "div"),
 )
 _OPERATORS = {name: f"{name}.out" for name in _SAME_NAME} | {
     "rem": "fmod.Tensor_out",

@@ -7,7 +7,8 @@ import operator
 from collections.abc import Callable
 
 from anyshape import builder as b
-from anyshape.dtypes import BOOL, F32, F64, I32, I64, DType
+from anyshape.composites import floats
+from anyshape.dtypes import BOOL, F32, F64, DType
 from anyshape.frontends.aten.promotion import (
     Operand,
     Scalar,
@@ -142,16 +143,8 @@ def _to_float(function: Callable[[Value, Value], Value]) -> Callable[[Operand, O
     return apply
 
 
-def sign_bit(x: Value) -> Value:
-    if not x.dtype.is_float:
-        return b.cast(x, I64) < 0
-    return b.bitcast(widen(x), I64 if x.dtype is F64 else I32) < 0
-
-
 def _log_add_exp(x: Value, y: Value) -> Value:
-    return b.where(
-        b.equal(x, y) & b.equal(b.absolute(x), math.inf), x, b.maximum(x, y) + b.log1p(b.exp(-b.absolute(x - y)))
-    )
+    return b.where(b.equal(x, y) & floats.is_infinite(x), x, b.maximum(x, y) + b.log1p(b.exp(-b.absolute(x - y))))
 
 
 def _hypot(x: Value, y: Value) -> Value:
@@ -179,8 +172,8 @@ _PROMOTING: dict[str, Callable[[Value, Value], Value]] = {
     "ge greater_equal": operator.ge,
     "maximum max.other": b.maximum,
     "minimum min.other": b.minimum,
-    "fmax": lambda x, y: b.where(b.isnan(x) | (x < y), y, x),
-    "fmin": lambda x, y: b.where(b.isnan(x) | (y < x), y, x),
+    "fmax": floats.ignoring_nan(b.maximum),
+    "fmin": floats.ignoring_nan(b.minimum),
     "bitwise_and __and__": operator.and_,
     "bitwise_or __or__": operator.or_,
     "bitwise_xor __xor__": operator.xor,
@@ -195,7 +188,7 @@ rule("logical_and")(_logical(operator.and_))
 rule("logical_or")(_logical(operator.or_))
 rule("logical_xor")(_logical(operator.xor))
 rule("atan2", "arctan2")(_to_float(lambda x, y: b.apply("atan2", x, y)))
-rule("copysign")(_to_float(lambda x, y: b.where(sign_bit(y), -b.absolute(x), b.absolute(x))))
+rule("copysign")(_to_float(floats.copy_sign))
 rule("logaddexp")(_to_float(_log_add_exp))
 rule("hypot")(_to_float(_hypot))
 

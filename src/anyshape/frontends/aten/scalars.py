@@ -170,7 +170,7 @@ SCALAR_FUNCTIONS: dict[str, Callable[..., Scalar]] = {
     "floor": _to_integer("floor", dims.floordiv),
     "ceil": _to_integer("ceil", dims.ceildiv),
     "round": _round,
-    "log2": lambda x: Number(b.log(convert(x, F64)) / math.log(2)),
+    "log2": _real("log2"),
     **{name: _real(name) for name in ("sqrt", "sin", "cos", "tan", "sinh", "cosh", "tanh", "asin", "acos", "atan")},
 }
 """By Python's name for each, without `sym_` or a trailing underscore. A bool result is a condition."""

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable
 from typing import Any
 
 from anyshape import builder as b
-from anyshape.composites import activations
+from anyshape.composites import activations, floats
 from anyshape.dtypes import BOOL
-from anyshape.frontends.aten.arithmetic import clamp, sign_bit
+from anyshape.frontends.aten.arithmetic import clamp
 from anyshape.frontends.aten.promotion import Scalar, convert, floating, need_float
 from anyshape.frontends.aten.registry import rule
 from anyshape.frontends.aten.scalars import literal
@@ -43,14 +42,13 @@ def _primitive(function: str) -> Formula:
 
 
 _TRIGONOMETRIC = ("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh")
-for _name in ("sqrt", "exp", "expm1", "log", "log1p", "erf", "erfc", "lgamma", "sigmoid", *_TRIGONOMETRIC):
+_LOGARITHMS = ("log", "log1p", "log2", "log10", "lgamma")
+for _name in ("sqrt", "exp", "expm1", "erf", "erfc", "sigmoid", *_LOGARITHMS, *_TRIGONOMETRIC):
     real_function(_name)(_primitive(_name))
 
 real_function("rsqrt")(lambda x: 1 / b.sqrt(x))
 real_function("reciprocal")(lambda x: 1 / x)
 real_function("exp2")(lambda x: 2**x)
-real_function("log2")(lambda x: b.log(x) / math.log(2))
-real_function("log10")(lambda x: b.log(x) / math.log(10))
 
 
 def _rounding(function: str) -> Formula:
@@ -65,7 +63,7 @@ rule("neg")(_primitive("neg"))
 rule("abs")(_primitive("abs"))
 rule("bitwise_not")(_primitive("not"))
 rule("logical_not")(lambda x: ~b.cast(x, BOOL))
-rule("signbit")(sign_bit)
+rule("signbit")(lambda x: floats.sign_bit(b.cast(x, floating(x.dtype))))
 rule("isnan")(b.isnan)
 
 
@@ -82,7 +80,7 @@ def sign(x: Value) -> Value:
 
 @rule("isinf")
 def isinf(x: Value) -> Value:
-    return b.equal(b.absolute(need_float(x)), math.inf) if x.dtype.is_float else b.full(x.shape, False, BOOL)
+    return floats.is_infinite(x) if x.dtype.is_float else b.full(x.shape, False, BOOL)
 
 
 @rule("relu")

@@ -10,6 +10,7 @@ from functools import partial
 import numpy as np
 
 from anyshape import builder as b
+from anyshape.composites.floats import copy_sign, ignoring_nan, is_infinite
 from anyshape.dtypes import BOOL, I8, DType
 from anyshape.frontends.mlir.registry import Site, operation, plain
 from anyshape.ir import Value
@@ -33,14 +34,6 @@ def as_unsigned(function: Callable[..., Value]) -> Callable[..., Value]:
 
 def _integer(function: _Binary) -> _Binary:
     return lambda x, y: b.not_equal(function(_signed(x), _signed(y)) & 1, 0) if x.dtype is BOOL else function(x, y)
-
-
-def ignoring_nan(function: _Binary) -> _Binary:
-    return lambda x, y: b.where(b.isnan(x), y, b.where(b.isnan(y), x, function(x, y)))
-
-
-def _negative(x: Value) -> Value:
-    return (x < 0) | (1 / x < 0)
 
 
 def _ceildiv(x: Value, y: Value) -> Value:
@@ -130,7 +123,7 @@ plain("arith", minimumf=b.minimum, minnumf=ignoring_nan(b.minimum), minimumnumf=
 
 _SAME_NAME = (
     *("sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
-    *("exp", "expm1", "log", "log1p", "sqrt", "erf", "erfc", "ceil", "floor", "trunc"),
+    *("exp", "expm1", "log", "log1p", "log2", "log10", "sqrt", "erf", "erfc", "ceil", "floor", "trunc"),
 )
 plain("math", **{name: partial(b.apply, name) for name in _SAME_NAME})
 plain(
@@ -142,17 +135,15 @@ plain(
     rsqrt=lambda x: 1 / b.sqrt(x),
     cbrt=lambda x: b.sign(x) * b.absolute(x) ** (1 / 3),
     exp2=lambda x: 2.0**x,
-    log2=lambda x: b.log(x) / math.log(2),
-    log10=lambda x: b.log(x) / math.log(10),
     powf=operator.pow,
     ipowi=operator.pow,
     fpowi=lambda x, n: x ** b.cast(n, x.dtype),
     fma=lambda x, y, z: b.cast(b.cast(x, DType.F64) * b.cast(y, DType.F64) + b.cast(z, DType.F64), x.dtype),
-    copysign=lambda x, y: b.where(_negative(y), -b.absolute(x), b.absolute(x)),
+    copysign=copy_sign,
     clampf=b.clamp,
     sincos=lambda x: [b.sin(x), b.cos(x)],
     isnan=b.isnan,
-    isinf=lambda x: b.equal(b.absolute(x), math.inf),
+    isinf=is_infinite,
     isfinite=lambda x: b.absolute(x) < math.inf,
     ctlz=leading_zeros,
     cttz=lambda x: _ones(~x & (x - 1)),

@@ -7,8 +7,9 @@ import operator
 from functools import partial
 
 from anyshape import builder as b
+from anyshape.composites.floats import ignoring_nan
 from anyshape.dtypes import I8, I32, I64, DType
-from anyshape.frontends.mlir.ops.arith import as_unsigned, ignoring_nan, leading_zeros, unsigned
+from anyshape.frontends.mlir.ops.arith import as_unsigned, leading_zeros, unsigned
 from anyshape.frontends.mlir.registry import Site, operation, plain
 from anyshape.ir import Operand, Value
 
