@@ -12,7 +12,7 @@ EXACT = [
     # PyTorch fuses the multiplication by alpha only in its vector loops. These products are exact either way.
     *[(name, {"alpha": alpha}) for name in ("add", "sub", "rsub") for alpha in (-2, 0.5, True)],
 ]
-CLOSE = [("pow", {}), ("atan2", {})]
+CLOSE = [("pow", {}), ("atan2", {}), ("add", {"alpha": 0.3}), ("sub", {"alpha": 3}), ("rsub", {"alpha": 300})]
 
 
 @pytest.mark.parametrize(("name", "kwargs"), EXACT, ids=str)

@@ -124,7 +124,7 @@ def _step(target: Target, extent: Dim, sampling: Sampling) -> Value:
         return b.tensor(extent - 1, F32) / dims.maximum(target.size - 1, 1)
     if target.scale is None:
         return b.tensor(extent, F32) / target.size
-    return b.tensor(1 / target.scale, F32)
+    return b.cast(b.tensor(1 / target.scale, F32), F32)
 
 
 def _positions(target: Target, extent: Dim, sampling: Sampling) -> Value:

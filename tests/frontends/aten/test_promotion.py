@@ -49,9 +49,15 @@ def disagreement(name, args, kwargs, ulps):
     if got is None or expected is None:
         return None if got is expected else f"gave {got!r}, not {expected!r}"
     tolerance = ulps * torch.finfo(expected.dtype).eps if expected.is_floating_point() else 0
+    # PyTorch rounds the product by alpha in some of its loops and not in others, which shows where the sum cancels.
+    slack = (
+        tolerance * abs(kwargs["alpha"] * torch.as_tensor(args[name != "rsub"]).double().numpy())
+        if "alpha" in kwargs
+        else 0
+    )
     expected = to_array(expected)
     same = got.dtype == expected.dtype and (
-        np.allclose(got.astype(float), expected.astype(float), tolerance, 0, equal_nan=True)
+        np.allclose(got.astype(float), expected.astype(float), tolerance, slack, equal_nan=True)
         if got.dtype.kind not in "biu"
         else np.array_equal(got, expected)
     )

@@ -1,10 +1,12 @@
-"""Rules whose loops or series can go wrong at particular sizes and values, against eager PyTorch."""
+"""Rules that can go wrong at particular sizes and values, against eager PyTorch."""
 
 import numpy as np
 import pytest
 
+from anyshape import builder as b
 from anyshape.frontends import aten
 from anyshape.interpreter import interpret
+from anyshape.passes.decompose import decompose
 from tests.graphs import trace
 
 torch = pytest.importorskip("torch")
@@ -32,3 +34,50 @@ def test_special_function(name, values):
     x = torch.tensor(values, dtype=torch.float64)
     (got,) = interpret(trace(lambda x: aten.call(name, "", x), "float64[n]"), [x.numpy()])
     np.testing.assert_allclose(got, getattr(torch.ops.aten, name)(x), rtol=1e-9)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(("name", "base", "count"), [("log2", 2, 120), ("log10", 10, 11)])
+def test_logarithms_of_whole_powers_are_whole(name, base, count, dtype):
+    powers = np.array([float(base**n) for n in range(count)], dtype)
+    (got,) = interpret(trace(lambda x: aten.call(name, "", x), f"{dtype}[n]"), [powers])
+    assert got.tolist() == list(range(count))
+
+
+@pytest.mark.parametrize("scale", [1.1, 2.1])
+@pytest.mark.parametrize(("name", "options"), [("upsample_nearest2d", ()), ("upsample_bilinear2d", (False,))])
+def test_a_scale_whose_fraction_adds_no_pixel(name, options, scale):
+    graph = trace(lambda x: aten.call(name, "vec", x, None, *options, [scale, scale]), "float32[1,1,h,w]")
+    for width in (1, 7, 13, 57, 58, 113, 114):
+        x = torch.arange(4.0 * width).reshape(1, 1, 4, width)
+        expected = getattr(torch.ops.aten, name).vec(x, None, *options, [scale, scale])
+        np.testing.assert_allclose(interpret(graph, [x.numpy()])[0], expected, rtol=1e-5)
+
+
+def test_squeezing_a_slice_of_a_dynamic_axis():
+    graph = trace(lambda x: [aten.call("squeeze", "", row, 0) for row in (x[:1], x[1:2], x[-1:])], "int64[n,2]")
+    assert [row.tolist() for row in interpret(graph, [np.arange(6).reshape(3, 2)])] == [[0, 1], [2, 3], [4, 5]]
+
+
+def test_one_query_head_broadcasts():
+    name, query, key = "scaled_dot_product_attention", torch.rand(2, 1, 3, 4), torch.rand(2, 5, 6, 4)
+    graph = trace(lambda q, k: aten.call(name, "", q, k, k), "float32[2,1,n,4]", "float32[2,5,m,4]")
+    (got,) = interpret(decompose(graph), [query.numpy(), key.numpy()])
+    np.testing.assert_allclose(got, getattr(torch.ops.aten, name)(query, key, key), atol=1e-5)
+
+
+@pytest.mark.parametrize(("gelu", "norm_first", "mask_type"), [(False, False, None), (True, True, 1), (True, False, 2)])
+def test_fused_encoder_layer(gelu, norm_first, mask_type):
+    """`torch.compile` traces `nn.TransformerEncoderLayer` as this one operator when gradients are off."""
+    torch.manual_seed(0)
+    attention = [torch.randn(shape) for shape in ((12, 4), (12,), (4, 4), (4,))]
+    rest = [torch.randn(shape) for shape in (*[(4,)] * 4, (6, 4), (6,), (4, 6), (4,))]
+    mask = mask_type and torch.randn((3, 5) if mask_type == 1 else (3, 2, 5, 5)) > torch.tensor([9, 0, 0, 0, 0])
+    name, x = "_transformer_encoder_layer_fwd", torch.randn(3, 5, 4)
+    arguments = [4, 2, *attention, gelu, norm_first, 1e-5, *rest, mask, mask_type]
+
+    def layer(x):
+        return aten.call(name, "", x, *(b.constant(a.numpy()) if torch.is_tensor(a) else a for a in arguments))
+
+    (got,) = interpret(decompose(trace(layer, "float32[3,5,4]")), [x.numpy()])
+    np.testing.assert_allclose(got, getattr(torch.ops.aten, name)(x, *arguments), atol=1e-4)

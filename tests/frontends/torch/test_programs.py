@@ -60,7 +60,9 @@ def masked_update(x):
 
 def rotated(x):
     z = torch.view_as_complex(x.reshape(-1, 2, 2)) * torch.polar(x[:, :2], x[:, 2:])
-    return torch.view_as_real(z), torch.fft.rfft(x).abs()
+    spectrum = torch.zeros(x.shape[0], 3, dtype=torch.cfloat)
+    spectrum[:, :1] = torch.where(x[:, :1] > 0, z.chunk(2, 1)[1] ** 2, 1 - z[:, :1])
+    return torch.view_as_real(z), torch.fft.rfft(x).abs(), torch.fft.irfft(spectrum)
 
 
 FUNCTIONS = {
@@ -71,7 +73,7 @@ FUNCTIONS = {
     "while_loop": lambda x: while_loop(
         lambda i, y: y.abs().sum() < 100, lambda i, y: (i + 1, y * 2), (torch.tensor(0), x)
     ),
-    "scan": lambda x: scan(lambda total, row: (total + row, total * row), torch.zeros(4), x),
+    "scan": lambda x: scan(lambda total, row: (total + 9 // row, total * row), torch.zeros(4).int(), x.int().abs() + 1),
     "map": lambda x: map_rows(lambda row, y: row.cos() + y, x, x.mean(0)),
     "item": counted,
     "masks": lambda x: (x[x > 0], x[x[:, 0] > 0], x.nonzero()),
@@ -134,11 +136,25 @@ def test_names_ranges_and_derived_dimensions():
 
 
 def test_a_python_branch_on_a_size_stays_a_requirement(tmp_path):
-    torch.export.save(export(lambda x: x - 1 if x.shape[0] % 3 else x + 1, noise(6), {0: Dim.AUTO}), tmp_path / "m.pt2")
+    """`type_as` has no rule, so the guard must also outlast PyTorch's decomposition."""
+    program = export(lambda x: x - 1 if x.shape[0] % 3 else x.type_as(x.double()).float() + 1, noise(6), {0: Dim.AUTO})
+    torch.export.save(program, tmp_path / "m.pt2")
     model = anyshape.compile(tmp_path / "m.pt2")
     assert_agree(model(noise(9).numpy()), noise(9) + 1)
     with pytest.raises(ShapeError, match="traced under that assumption"):
         model(noise(4).numpy())
+
+
+def test_another_default_dtype_is_followed_or_refused():
+    torch.set_default_dtype(torch.float16)
+    try:
+        x = noise(5, dtype=torch.float16)
+        ones, halves = export(lambda x: torch.ones(x.shape) + x, x), export(lambda x: x.long() / 2, x)
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert_agree(anyshape.compile(ones)(x.numpy()), x + 1)
+    with pytest.raises(Unsupported, match="float16 as the default dtype"):
+        anyshape.compile(halves)
 
 
 def test_assertions_and_bad_values():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -15,6 +16,8 @@ from anyshape.dtypes import F32, DType
 from anyshape.errors import Unsupported
 from anyshape.frontends.aten.registry import WIDER_RULES, call, rule
 from anyshape.ir import Value
+
+_PARTS = ("real", "imag")
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,12 @@ def _divide(x: Any, y: Any) -> Complex:
     if _is_complex(y):
         x, y = _multiply(x, _conjugate(y)), y.real * y.real + y.imag * y.imag
     return _parts(x).map(lambda part: _operate("div", part, y))
+
+
+def _power(z: Any, exponent: Any) -> Complex:
+    if not (isinstance(exponent, int | float) and exponent in (1, 2, 3, 4)):
+        raise Unsupported(f"{b.current().origin} is supported on complex numbers only for the powers 1 to 4")
+    return functools.reduce(_multiply, [z] * int(exponent))
 
 
 @rule("polar")
@@ -130,6 +139,8 @@ _ON_COMPLEX: dict[str, Callable[..., Any]] = {
     "angle": lambda z: _operate("atan2", z.imag, z.real),
     "exp": lambda z: polar(b.exp(z.real), z.imag),
     "real": lambda z: z.real,
+    "pow": _power,
+    "where": lambda condition, x, y: Complex(*(call("where", "self", condition, *_part([x, y], p)) for p in _PARTS)),
     "_to_copy": _convert,
     "to": lambda x, *args, dtype=None, copy=False: _convert(
         x, next((arg for arg in args if isinstance(arg, DType | ComplexType)), dtype)
@@ -146,22 +157,36 @@ _LINEAR = {
     **dict.fromkeys(("t", "expand", "repeat", "flip", "roll", "slice", "narrow", "select", "index_select", "index"), 1),
     **dict.fromkeys(("alias", "clone", "contiguous", "detach", "lift_fresh_copy", "resolve_conj", "cat", "stack"), 1),
     **dict.fromkeys(("neg", "sum", "mean", "cumsum", "gather", "embedding", "constant_pad_nd"), 1),
-    **dict.fromkeys(("add", "sub", "copy", "slice_scatter", "select_scatter"), 2),
+    **dict.fromkeys(("split_with_sizes", "diagonal", "unfold", "tril", "triu"), 1),
+    **dict.fromkeys(("add", "sub", "rsub", "copy", "slice_scatter", "select_scatter"), 2),
 }
+_ZEROS = ("zeros", "zeros_like", "new_zeros", "empty", "empty_like", "new_empty", "empty_strided", "empty_permuted")
 
 
 def _part(x: Any, which: str) -> Any:
     return [_part(item, which) for item in x] if isinstance(x, list) else getattr(_parts(x), which)
 
 
+def _joined(real: Any, imag: Any) -> Complex | list[Complex]:
+    return list(map(Complex, real, imag)) if isinstance(real, list) else Complex(real, imag)
+
+
+def _zeros(name: str, overload: str, *args: Any, dtype: DType | ComplexType | None = None) -> Complex | Value:
+    like = [x.real if isinstance(x, Complex) else x for x in args]
+    zeros = call(name, overload, *like, dtype=dtype.part if isinstance(dtype, ComplexType) else dtype)
+    return zeros if isinstance(dtype, DType) else Complex(zeros, zeros)
+
+
 def _dispatch(name: str, overload: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Callable[..., Any] | None:
     if name in _NATIVE or not _is_complex([*args, *kwargs.values()]):
         return None
+    if name in _ZEROS:
+        return functools.partial(_zeros, name, overload)
     count = _LINEAR.get(name, 0)
     is_linear = count and not _is_complex([*args[count:], *kwargs.values()]) and overload != "dtype"
     if is_linear and not (name == "constant_pad_nd" and any(args[2:])):
-        return lambda *_, **__: Complex(
-            *(call(name, overload, *_part(list(args[:count]), p), *args[count:], **kwargs) for p in ("real", "imag"))
+        return lambda *_, **__: _joined(
+            *(call(name, overload, *_part(list(args[:count]), p), *args[count:], **kwargs) for p in _PARTS)
         )
     if name not in _ON_COMPLEX:
         raise Unsupported(f"{b.current().origin} is not supported on complex numbers")

@@ -1,4 +1,4 @@
-"""Softmax, the normalisations and the recurrent layers."""
+"""Softmax, the normalisations, and the layers that PyTorch has as one operator."""
 
 from __future__ import annotations
 
@@ -10,13 +10,14 @@ import numpy as np
 
 from anyshape import builder as b
 from anyshape import dims
-from anyshape.composites import activations, normalization, recurrent
+from anyshape.composites import activations, attention, normalization, recurrent
 from anyshape.dims import DimLike
-from anyshape.dtypes import F32, I64, DType
+from anyshape.dtypes import BOOL, F32, I64, DType
 from anyshape.errors import Unsupported
 from anyshape.frontends.aten.indexing import embedding, index_reduce, searchsorted
+from anyshape.frontends.aten.products import linear
 from anyshape.frontends.aten.promotion import need_float
-from anyshape.frontends.aten.registry import rule
+from anyshape.frontends.aten.registry import call, rule
 from anyshape.frontends.aten.views import with_axis
 from anyshape.ir import Value
 
@@ -171,6 +172,49 @@ def embedding_bag(
     bag = b.where(b.equal(b.cast(indices, I64), padding_index), count, bag)
     empty = b.full((count + 1, weight.shape[1]), 0, weight.dtype)
     return index_reduce(empty, 0, bag, rows, ("sum", "mean", "amax")[mode], False)[:count], None, None, None
+
+
+@rule("_transformer_encoder_layer_fwd")
+def encoder_layer(
+    x: Value,
+    width: int,
+    heads: int,
+    qkv_weight: Value,
+    qkv_bias: Value,
+    out_weight: Value,
+    out_bias: Value,
+    gelu: bool,
+    norm_first: bool,
+    epsilon: float,
+    first_norm_weight: Value,
+    first_norm_bias: Value,
+    second_norm_weight: Value,
+    second_norm_bias: Value,
+    up_weight: Value,
+    up_bias: Value,
+    down_weight: Value,
+    down_bias: Value,
+    mask: Value | None = None,
+    mask_type: int | None = None,
+) -> Value:
+    """Any element of the mask that is not zero hides a key. A mask of type 1 is `[batch, keys]`."""
+    seen = None if mask is None else ~b.cast(b.unsqueeze(mask, (1, 2)) if mask_type == 1 else mask, BOOL)
+
+    def attend(y: Value) -> Value:
+        projected = b.reshape(linear(y, qkv_weight, qkv_bias), (*y.shape[:2], 3, heads, width // heads))
+        mixed = attention.attention(*(b.swapaxes(projected[:, :, i], 1, 2) for i in range(3)), mask=seen)
+        return linear(b.flatten(b.swapaxes(mixed, 1, 2), 2), out_weight, out_bias)
+
+    def feed_forward(y: Value) -> Value:
+        return linear(call("gelu" if gelu else "relu", "", linear(y, up_weight, up_bias)), down_weight, down_bias)
+
+    def residual(y: Value, block: Callable[[Value], Value], weight: Value, bias: Value) -> Value:
+        if norm_first:
+            return y + block(layer_norm(y, [width], weight, bias, epsilon))
+        return layer_norm(y + block(y), [width], weight, bias, epsilon)
+
+    x = residual(x, attend, first_norm_weight, first_norm_bias)
+    return residual(x, feed_forward, second_norm_weight, second_norm_bias)
 
 
 def _recurrent(name: str, cell: Callable[..., list[Value]]) -> None:

@@ -71,6 +71,8 @@ def attention(
 ) -> Value:
     if dropout:
         raise Unsupported(f"{b.current().origin} has dropout; call eval() on the model before exporting it")
+    if min(query.rank, key.rank) > 2 and query.shape[-3] == 1:
+        query = b.broadcast_to(query, (*query.shape[:-3], key.shape[-3], *query.shape[-2:]))
     hides = mask is not None and mask.dtype is BOOL
     return shared.attention(
         query,

@@ -11,13 +11,16 @@ from anyshape import dims
 from anyshape.composites import grid_sample as shared
 from anyshape.composites.resize import Sampling, Target, resize
 from anyshape.dims import DimLike
-from anyshape.dtypes import F32
+from anyshape.dtypes import F32, F64
 from anyshape.frontends.aten.registry import rule
 from anyshape.frontends.aten.scalars import SCALAR_FUNCTIONS, as_dim, literal
 from anyshape.ir import Value
 
 Size = Sequence[DimLike] | None
 Scales = float | Sequence[float] | None
+
+_SMALL_IMAGE = 128
+"""Up to this height plus width of the result, PyTorch resizes by another kernel."""
 
 
 def _targets(x: Value, size: Size, given: Sequence[Scales]) -> list[Target]:
@@ -30,8 +33,21 @@ def _targets(x: Value, size: Size, given: Sequence[Scales]) -> list[Target]:
     return [Target(2 + i, dims.dim(n), scale or None) for i, (n, scale) in enumerate(zip(size, scales, strict=True))]
 
 
+def _snapped(x: Value, target: Target, factors: Sequence[int], applies: DimLike = 1) -> Target:
+    """Some kernels drop a scale's fraction wherever it is too small to add to the size, for certain whole factors."""
+    if not isinstance(target.scale, float) or target.scale.is_integer() or int(target.scale) not in factors:
+        return target
+    factor = int(target.scale)
+    snaps = dims.eq(target.size, x.shape[target.axis] * factor) & applies
+    return dataclasses.replace(target, scale=b.where(snaps, b.tensor(factor, F64), target.scale))
+
+
 def _nearest(coordinates: str, x: Value, size: Size, *scales: Scales) -> Value:
-    return resize(x, _targets(x, size, scales), Sampling("nearest", coordinates, "floor", by_step=True))
+    targets = _targets(x, size, scales)
+    if coordinates == "asymmetric" and len(targets) == 2:
+        small = targets[0].size + targets[1].size <= _SMALL_IMAGE
+        targets = [_snapped(x, target, (1, 2), small) for target in targets]
+    return resize(x, targets, Sampling("nearest", coordinates, "floor", by_step=True))
 
 
 def _filtered(mode: str, antialias: bool, x: Value, size: Size, align_corners: bool, *scales: Scales) -> Value:
@@ -44,6 +60,8 @@ def _filtered(mode: str, antialias: bool, x: Value, size: Size, align_corners: b
         by_step=True,
     )
     targets = _targets(x, size, scales)
+    if mode == "linear" and not (antialias or align_corners):
+        targets = [_snapped(x, target, (1,)) for target in targets]
     if antialias and align_corners:
         # PyTorch then takes the step that aligns the corners, but still samples at half-pixel centres.
         sampling = dataclasses.replace(sampling, coordinates="half_pixel")

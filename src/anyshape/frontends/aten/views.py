@@ -79,12 +79,13 @@ def flatten(x: Value, start: int = 0, end: int = -1) -> Value:
 
 @rule("squeeze")
 def squeeze(x: Value, dim: int | Sequence[int] | None = None) -> Value:
-    """A dynamic axis stays, as it did when the model was traced. The rank is fixed, so it must then not be 1."""
+    """The rank is fixed. So an axis that cannot exceed 1, as in `x[:1]`, must be 1, and any other must not."""
     axes = b.normal_axes(dim, x.rank) if x.rank else ()
+    gone = [axis for axis in axes if b.prove(x.shape[axis] <= 1) and not b.prove(dims.eq(x.shape[axis], 0))]
     for axis in axes:
-        if x.shape[axis] != 1:
+        if axis not in gone:
             b.require(dims.ne(x.shape[axis], 1), f"would remove axis {axis} if it were 1, and so change the rank")
-    return b.squeeze(x, [axis for axis in axes if x.shape[axis] == 1])
+    return b.squeeze(x, gone)
 
 
 @rule("permute")
@@ -136,13 +137,6 @@ def narrow(x: Value, dim: int, start: DimLike, length: DimLike) -> Value:
 @rule("split_with_sizes", "unsafe_split_with_sizes")
 def split_with_sizes(x: Value, sizes: Sequence[DimLike], dim: int = 0) -> list[Value]:
     return b.split(x, dim, sizes)
-
-
-def split_evenly(x: Value, size: DimLike, dim: int, count: int) -> list[Value]:
-    """`split`, for a reader that knows how many pieces there are."""
-    last = x.shape[b.normal_axis(dim, x.rank)] - dims.dim(size) * (count - 1)
-    b.require((last <= size) & (last >= min(count - 1, 1)), f"makes {count} pieces of ", dims.dim(size))
-    return b.split(x, dim, [*[size] * (count - 1), last])
 
 
 @rule("cat", "concat", "concatenate")

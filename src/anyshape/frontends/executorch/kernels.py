@@ -10,7 +10,6 @@ from anyshape import builder as b
 from anyshape import dims, pte
 from anyshape.errors import InvalidModel, Unsupported
 from anyshape.frontends import aten
-from anyshape.frontends.aten.views import split_evenly
 from anyshape.frontends.executorch.quantized import QUANTIZED
 from anyshape.ir import Value
 from anyshape.pte import schema
@@ -104,7 +103,7 @@ def _build(call: pte.Call, arguments: dict[str, Any], outs: Sequence[schema.Entr
     if namespace == "quantized_decomposed" and name in QUANTIZED:
         return QUANTIZED[name](*values[: signature.positional], out=out)
     if name == "split_copy":
-        return split_evenly(values[0], values[1], values[2], len(outs))
+        return _split(values[0], values[1], values[2], len(outs))
     if name == "unbind_copy":
         return _unbind(values[0], values[1], len(outs))
     if namespace != "aten" or aten.find(name, overload) is None:
@@ -115,6 +114,12 @@ def _build(call: pte.Call, arguments: dict[str, Any], outs: Sequence[schema.Entr
     if isinstance(out, schema.Tensor) and (makes or "dtype" in keywords):
         keywords["dtype"] = out.dtype
     return aten.call(name, overload, *values[: signature.positional], **keywords)
+
+
+def _split(x: Value, size: dims.DimLike, dim: int, count: int) -> list[Value]:
+    last = x.shape[b.normal_axis(dim, x.rank)] - dims.dim(size) * (count - 1)
+    b.require((last <= size) & (last >= min(count - 1, 1)), f"makes {count} pieces of ", dims.dim(size))
+    return b.split(x, dim, [*[size] * (count - 1), last])
 
 
 def _unbind(x: Value, axis: int, count: int) -> list[Value]:

@@ -1,8 +1,9 @@
-"""PyTorch's higher-order operators. A subgraph arrives as a function from its arguments to a list of results."""
+"""PyTorch's higher-order operators."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from anyshape import builder as b
@@ -12,7 +13,14 @@ from anyshape.dtypes import BOOL
 from anyshape.frontends import aten
 from anyshape.ir import Value
 
-Subgraph = Callable[..., list[Any]]
+
+@dataclass(frozen=True)
+class Subgraph:
+    build: Callable[..., list[Any]]
+    result_count: int
+
+    def __call__(self, *arguments: Any) -> list[Any]:
+        return self.build(*arguments)
 
 
 def _carried(results: Sequence[Any]) -> list[Any]:
@@ -37,19 +45,15 @@ def _scan(body: Subgraph, initial: Sequence[Any], rows: Sequence[Value], others:
     count = rows[0].shape[0]
     for x in rows:
         b.require(dims.eq(x.shape[0], count), "steps through ", count, " rows and ", x.shape[0], " rows together")
-    with b.current().region():
-        stacked = len(body(*initial, *(b.full(x.shape[1:], 0, x.dtype) for x in rows), *others)) - len(initial)
 
     def step(i: Dim, *state: Any) -> list[Any]:
         return _carried(body(*state, *(x[i] for x in rows), *others))
 
-    return b.for_loop(count, _carried(initial), step, stacked)
+    return b.for_loop(count, _carried(initial), step, body.result_count - len(initial))
 
 
 def _associative_scan(combine: Subgraph, rows: Sequence[Value], others: Sequence[Any]) -> list[Value]:
-    def step(*pair: Value) -> list[Any]:
-        return combine(*pair, *others) * 2
-
+    step = Subgraph(lambda *pair: combine(*pair, *others) * 2, 2 * len(rows))
     later = _scan(step, [x[0] for x in rows], [x[1:] for x in rows], ())[len(rows) :]
     return [b.concat([x[:1], rest], 0) for x, rest in zip(rows, later, strict=True)]
 

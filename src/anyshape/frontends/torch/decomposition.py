@@ -61,6 +61,14 @@ def _obstacles(program: ExportedProgram) -> Iterator[str]:
                 yield "autocast"
 
 
+def _buffers_that_share_memory(program: ExportedProgram) -> str | None:
+    owners: dict[torch.UntypedStorage, str] = {}
+    for name, buffer in program.named_buffers():
+        if buffer.layout is torch.strided and (first := owners.setdefault(buffer.untyped_storage(), name)) != name:
+            return f"'{first}' and '{name}'"
+    return None
+
+
 def decomposed(program: ExportedProgram) -> ExportedProgram:
     obstacles = sorted(set(_obstacles(program)))
     if not obstacles:
@@ -71,4 +79,6 @@ def decomposed(program: ExportedProgram) -> ExportedProgram:
             return _remove_effect_tokens(program.run_decompositions(dict(decompositions())))
     except Exception as error:
         reason = str(error).strip().partition("\n")[0]
+        if shared := _buffers_that_share_memory(program):
+            reason += f"\n  The buffers {shared} share memory, which is not supported if the model writes to one."
         raise Unsupported(f"PyTorch could not decompose one of {', '.join(obstacles)}: {reason}") from error

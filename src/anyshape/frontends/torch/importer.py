@@ -13,10 +13,10 @@ from torch._ops import HigherOrderOperator, OpOverload
 
 from anyshape import builder as b
 from anyshape.dims import Dim
-from anyshape.dtypes import BOOL, F64
+from anyshape.dtypes import BOOL
 from anyshape.errors import Unsupported
 from anyshape.frontends import aten
-from anyshape.frontends.torch.control import HIGHER_ORDER
+from anyshape.frontends.torch.control import HIGHER_ORDER, Subgraph
 from anyshape.frontends.torch.decomposition import has_rule, name_of, without_mutation
 from anyshape.frontends.torch.expressions import evaluate, scalar_function, text_of
 from anyshape.frontends.torch.layout import is_view, memory_order
@@ -36,6 +36,18 @@ def _describe(node: fx.Node) -> str:
     kind = str(node.target) if isinstance(node.target, OpOverload) else node.target.__name__
     modules = [path for path, _ in node.meta.get("nn_module_stack", {}).values() if path]
     return f"{kind.removesuffix('.default')} '{source_name(node)}'" + (f" in {modules[-1]}" if modules else "")
+
+
+def _results(module: fx.GraphModule) -> Sequence[Any]:
+    results = module.graph.output_node().args[0]
+    return results if isinstance(results, list | tuple) else [results]
+
+
+def _has_default_dtype(node: fx.Node) -> bool:
+    """Whether a node makes floats with none to take their dtype from, so that PyTorch's default may decide it."""
+    traced = [x.meta.get("val") for x in (node, *node.all_input_nodes)]
+    floats = [torch.is_tensor(x) and (x.is_floating_point() or x.is_complex()) for x in traced]
+    return isinstance(node.target, OpOverload) and floats[0] and not any(floats[1:])
 
 
 def constant(tensor: torch.Tensor) -> Any:
@@ -62,12 +74,11 @@ class Importer:
                     self.values[node] = self._checked(node, self._call(node))
             elif node.op not in ("placeholder", "output"):
                 raise Unsupported(f"the node '{node.name}' calls {node.target}, which is not an ATen operator")
-        results = self._argument(graph.output_node().args[0])
-        return results if isinstance(results, list) else [results]
+        return [self._argument(x) for x in _results(self.module)]
 
     def _attribute(self, found: Any) -> Any:
         if isinstance(found, fx.GraphModule):
-            return lambda *arguments: Importer(found, self.symbols).run(*arguments)
+            return Subgraph(lambda *arguments: Importer(found, self.symbols).run(*arguments), len(_results(found)))
         return constant(found) if isinstance(found, torch.Tensor) else found
 
     def _argument(self, x: Any) -> Any:
@@ -118,6 +129,8 @@ class Importer:
         positional = [parameter for parameter in node.target._schema.arguments if not parameter.kwarg_only]
         while any(parameter.name in kwargs for parameter in positional[len(args) :]):
             args.append(kwargs.pop(positional[len(args)].name, positional[len(args)].default_value))
+        if _has_default_dtype(node) and any(p.name == "dtype" and p.kwarg_only for p in node.target._schema.arguments):
+            kwargs["dtype"] = self._argument(node.meta["val"].dtype)
         if name in ("as_strided", "as_strided_scatter"):
             return self._by_layout(name, node.args[0], args, functools.partial(aten.call, name, overload))
         return aten.call(name, overload, *args, **kwargs)
@@ -146,6 +159,6 @@ class Importer:
         if isinstance(result, Value) and isinstance(traced, torch.Tensor) and node.users:
             if result.rank != traced.ndim:
                 raise Unsupported(f"{_describe(node)} gives {result.type}, but was traced with rank {traced.ndim}")
-            if traced.dtype is torch.float64 and result.dtype is not F64:
-                raise Unsupported(f"{_describe(node)} was traced with float64 as the default dtype; give it a dtype")
+            if _has_default_dtype(node) and result.dtype is not (dtype := dtype_of(traced.dtype)):
+                raise Unsupported(f"{_describe(node)} was traced with {dtype} as the default dtype; cast its operands")
         return result

@@ -53,6 +53,12 @@ class Inputs:
             self.values[spec.name] = value if isinstance(traced, torch.Tensor) else aten.call("item", "", value)
         self._bind()
 
+    def value_of(self, name: str, traced: Any) -> Any:
+        """An argument, which may also be a formula of the inputs' sizes, or have been fixed by the trace."""
+        if name in self.values:
+            return self.values[name]
+        return evaluate(text_of(traced), self.symbols) if isinstance(traced, torch.SymInt) else traced
+
     def _sizes(self) -> Iterable[tuple[str, int | None, Any]]:
         for name, x in self.traced.items():
             if isinstance(x, torch.Tensor):

@@ -32,7 +32,7 @@ def import_program(original: ExportedProgram, options: b.ImportOptions) -> Graph
     state = [spec.target for spec in signature.input_specs if spec.target is not None and spec.target in mutated]
     given = {name: traced[name] for name in _user_inputs(program) if isinstance(traced[name], SYMBOLIC)}
     environment = next((env for x in given.values() if (env := _environment(x)) is not None), None)
-    variables = _variables(program)
+    variables = _variables(program, original._guards_code)
     names = _dimension_names(environment, variables, traced)
     inputs = Inputs(given | {name: stored[name] for name in state}, _ranges(program, names), names)
 
@@ -46,7 +46,7 @@ def import_program(original: ExportedProgram, options: b.ImportOptions) -> Graph
         arguments = []
         for spec in signature.input_specs:
             if spec.kind is InputKind.USER_INPUT:
-                arguments.append(inputs.values.get(spec.arg.name, traced[spec.arg.name]))
+                arguments.append(inputs.value_of(spec.arg.name, traced[spec.arg.name]))
             elif spec.target in state:
                 arguments.append(inputs.values[spec.target])
             elif isinstance(tensor := stored.get(spec.target), torch.Tensor):
@@ -115,9 +115,9 @@ def _output_names(program: ExportedProgram) -> list[str]:
     return names
 
 
-def _variables(program: ExportedProgram) -> dict[str, str]:
+def _variables(program: ExportedProgram, guards: list[str]) -> dict[str, str]:
     """The input that each variable of a guard, such as `L['batch']['ids'][0]`, stands for."""
-    texts = [*program._guards_code]
+    texts = list(guards)
     for node in program.graph.find_nodes(op="placeholder"):
         environment = _environment(node.meta["val"]) if isinstance(node.meta.get("val"), SYMBOLIC) else None
         texts += environment.source_name_to_debug_name if environment else ()

@@ -46,7 +46,7 @@ class Traced:
         with b.Builder():
             inputs.declare(b.ImportOptions())
             arguments = [
-                constant(frozen[i]) if i in frozen else inputs.values.get(name, inputs.symbols.get(str(x), x))
+                constant(frozen[i]) if i in frozen else inputs.value_of(name, x)
                 for i, (name, x) in enumerate(self.arguments.items())
             ]
             results = Importer(self.module, inputs.symbols).run(*arguments)
