@@ -1,4 +1,4 @@
-"""What the writer writes, the reader reads back as the same function. suites/test_executorch.py uses the runtime."""
+"""What the writer writes, the reader reads back as the same function. `make test-executorch` uses the runtime."""
 
 import pytest
 

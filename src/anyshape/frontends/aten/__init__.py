@@ -14,6 +14,7 @@ from anyshape.frontends.aten import (
     random,
     reductions,
     sampling,
+    searching,
     spatial,
     special,
     unary,
@@ -21,5 +22,5 @@ from anyshape.frontends.aten import (
 )
 from anyshape.frontends.aten.complex_numbers import Complex, ComplexType
 from anyshape.frontends.aten.promotion import Number, convert, held_as
-from anyshape.frontends.aten.registry import RULES, call, find
+from anyshape.frontends.aten.registry import call, find
 from anyshape.frontends.aten.scalars import SCALAR_FUNCTIONS, as_dim

@@ -14,10 +14,11 @@ from anyshape.composites import activations, attention, normalization, recurrent
 from anyshape.dims import DimLike
 from anyshape.dtypes import BOOL, F32, I64, DType
 from anyshape.errors import Unsupported
-from anyshape.frontends.aten.indexing import embedding, index_reduce, searchsorted
+from anyshape.frontends.aten.indexing import embedding, index_reduce
 from anyshape.frontends.aten.products import linear
 from anyshape.frontends.aten.promotion import need_float
 from anyshape.frontends.aten.registry import call, rule
+from anyshape.frontends.aten.searching import searchsorted
 from anyshape.frontends.aten.views import with_axis
 from anyshape.ir import Value
 

@@ -31,6 +31,9 @@ class Number:
 Scalar: TypeAlias = Number | Dim | bool | int | float
 Operand: TypeAlias = Value | Scalar
 
+ON_BOOL = {"add": "max", "mul": "min"}
+"""What a sum and a product are when their result is bool."""
+
 
 def held_as(x: Operand) -> DType:
     """A tensor's dtype, or the one that holds a Python scalar until it is cast."""

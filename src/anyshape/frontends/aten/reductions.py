@@ -11,14 +11,13 @@ from anyshape.composites import normalization
 from anyshape.composites.unique import unique
 from anyshape.dims import DimLike
 from anyshape.dtypes import BOOL, I64, U8, DType
-from anyshape.frontends.aten.promotion import Scalar, convert, floating, need_float, widen
+from anyshape.frontends.aten.promotion import ON_BOOL, Scalar, convert, floating, need_float, widen
 from anyshape.frontends.aten.registry import call, rule
 from anyshape.frontends.aten.scalars import literal
 from anyshape.frontends.aten.views import with_axis
 from anyshape.ir import Value
 
 Axes = int | Sequence[int] | None
-_ON_BOOL = {"add": "max", "mul": "min"}
 
 
 def _axes(x: Value, dim: Axes) -> tuple[int, ...]:
@@ -33,7 +32,7 @@ def _accumulator(x: Value, dtype: DType | None) -> Value:
 def _total(combine: str) -> Callable[..., Value]:
     def reduce(x: Value, dim: Axes = None, keepdim: bool = False, dtype: DType | None = None) -> Value:
         x = _accumulator(x, dtype)
-        return b.reduce(_ON_BOOL[combine] if x.dtype is BOOL else combine, x, _axes(x, dim), keepdim)
+        return b.reduce(ON_BOOL[combine] if x.dtype is BOOL else combine, x, _axes(x, dim), keepdim)
 
     return reduce
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,6 +11,7 @@ from anyshape import dims, prims
 from anyshape.composites import convolution as shared
 from anyshape.composites import padding as borders
 from anyshape.composites import pool
+from anyshape.composites.columns import sum_columns
 from anyshape.dims import DimLike
 from anyshape.frontends.aten.promotion import Scalar, convert, same_dtype, widen
 from anyshape.frontends.aten.registry import rule
@@ -214,12 +214,6 @@ def im2col(x: Value, kernel: Sizes, dilation: Sizes, padding: Sizes, stride: Siz
 
 @rule("col2im")
 def col2im(x: Value, size: Sizes, kernel: Sizes, dilation: Sizes, padding: Sizes, stride: Sizes) -> Value:
-    extents, sizes = dims.as_shape(each(size, 2)), literal(each(kernel, 2), "window size")
+    extents, sizes = dims.as_shape(each(size, 2)), dims.as_shape(each(kernel, 2))
     window = window_of(2, stride, padding, dilation)
-    positions = window.positions(extents, dims.as_shape(sizes))
-    coordinates = shared.window_coordinates(positions, sizes, window)
-    inside = shared.taps_inside(coordinates, extents, window)
-    leading = (*x.shape[:-2], x.shape[-2] // math.prod(sizes))
-    taps = b.moveaxis(b.reshape(x, (*leading, *sizes, *positions)), (-2, -1, -4, -3), range(4))
-    taps = taps if inside is None else b.where(b.unsqueeze(inside, range(-len(leading), 0)), taps, 0)
-    return b.scatter(b.full((*leading, *extents), 0, x.dtype), (-2, -1), coordinates, taps, "add", checked=False)
+    return _batched(x, 1, lambda columns: sum_columns(columns, extents, sizes, window))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from anyshape import builder as b
 from anyshape import dims
 from anyshape.composites.einsum import einsum
+from anyshape.composites.linear_algebra import determinant_factors
 from anyshape.dims import Dim
 from anyshape.dtypes import I64
 from anyshape.frontends.onnx.registry import operator
@@ -18,25 +19,9 @@ def einstein_sum(*operands: Value, equation: str) -> Value:
 
 @operator("Det", since=11)
 def determinant(x: Value) -> Value:
-    """By Gaussian elimination with partial pivoting."""
     if x.rank < 2:
         raise b.reject(f"takes {x.type} as a matrix")
-    b.require(dims.eq(x.shape[-2], x.shape[-1]), "needs a square matrix, not ", x.shape[-2], " by ", x.shape[-1])
-    n, wide = x.shape[-1], x.dtype.arithmetic
-    matrices = b.cast(b.flatten(x, 0, x.rank - 2), wide)
-    batch, row = b.iota(matrices.shape[0], 0, 2), b.iota(n)
-
-    def eliminate(k: Dim, a: Value, product: Value) -> list[Value]:
-        best = b.arg_reduce("max", b.where(row >= k, b.absolute(a[:, :, k]), -1), 1, keepdims=True)
-        swapped = b.where(b.equal(row, k), best, b.where(b.equal(row, best), k, row))
-        a = b.gather(a, [0, 1], [batch, swapped], checked=False)
-        pivot = a[:, k, k]
-        factors = b.where(row > k, a[:, :, k], 0) / b.where(b.equal(pivot, 0), 1, pivot)[:, None]
-        return [a - factors[:, :, None] * a[:, k][:, None], product * b.where(b.equal(best[:, 0], k), pivot, -pivot)]
-
-    with b.trusted():
-        _, product = b.for_loop(n, [matrices, b.full(matrices.shape[:1], 1, wide)], eliminate)
-    return b.cast(b.reshape(product, x.shape[:-2]), x.dtype)
+    return b.cast(b.reduce("mul", determinant_factors(b.cast(x, x.dtype.arithmetic)), -1), x.dtype)
 
 
 @operator("GroupedMatMul", since=29)

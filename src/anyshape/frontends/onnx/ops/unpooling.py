@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from anyshape import builder as b
-from anyshape import dims
-from anyshape.composites.convolution import window_coordinates
+from anyshape.composites.columns import sum_columns
 from anyshape.frontends.onnx.registry import Site, operator
 from anyshape.ir import Value
 
@@ -53,18 +52,4 @@ def columns_to_image(
     rank = len(extents)
     sizes = b.read_list(block_shape, rank)
     window = b.window(rank, strides, dilations, pads[:rank], pads[rank:])
-    for requirement in window.requirements(extents, sizes):
-        b.require(requirement.holds, *requirement.reason)
-    (batch, rows, count), places, taps = x.shape, window.positions(extents, sizes), dims.product(sizes)
-    b.require(dims.eq(count, dims.product(places)), "has ", count, " blocks for ", dims.product(places), " places")
-    b.require(dims.eq(rows % taps, 0), "splits ", rows, " rows into blocks of ", taps)
-    padded = [before + n + after for before, n, after in zip(window.before, extents, window.after, strict=True)]
-    zeros = b.full((batch, rows // taps, *padded), 0, x.dtype)
-    with b.trusted():
-        blocks = b.reshape(x, (batch, rows // taps, *sizes, *places))
-        updates = b.transpose(blocks, (*range(2 + rank, blocks.rank), *range(2, 2 + rank), 0, 1))
-        coordinates = window_coordinates(places, sizes, b.window(rank, strides, dilations))
-        y = b.scatter(zeros, range(2, 2 + rank), coordinates, updates, "max" if x.dtype.kind == "b" else "add", False)
-        for axis, extent in enumerate(extents):
-            y = b.narrow(y, 2 + axis, window.before[axis], extent)
-    return y
+    return sum_columns(x, extents, sizes, window)
