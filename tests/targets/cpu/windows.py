@@ -63,7 +63,7 @@ def transposed(channels, width, sizes, strides, pad):
     return lambda x: conv_transpose(x[:, :channels], b.constant(weights), layer.window(x), 1, b.constant(bias))
 
 
-def in_bytes(layer, x_type, weights_type, has_weight_zeros=False, spread=1000):
+def in_bytes(layer, x_type, weights_type, has_weight_zeros=False, spread=1000, zero=37):
     """Random bytes whose products would saturate 16 bits: all over, or with a small `spread` only here and there."""
     rng = np.random.default_rng(0)
     weights = rng.integers(0, 256, (layer.filters, layer.channels // layer.groups, *layer.sizes), np.uint8)
@@ -71,7 +71,7 @@ def in_bytes(layer, x_type, weights_type, has_weight_zeros=False, spread=1000):
 
     def function(x):
         x = b.cast(b.cast(b.absolute(x[:, : layer.channels]) ** 3 * spread, I32), DType.of(x_type))
-        zero_points = b.tensor(37, x.dtype), b.constant(zeros) if has_weight_zeros else None
+        zero_points = b.tensor(zero, x.dtype), b.constant(zeros) if has_weight_zeros else None
         return integer_conv(x, b.constant(weights.view(weights_type)), *zero_points, layer.window(x), layer.groups)
 
     return function
@@ -192,6 +192,8 @@ CASES = {
             in_bytes(Layer(132, 70, (1, 1)), np.uint8, np.int8),
             in_bytes(Layer(132, 70, (3, 1)), np.uint8, np.int8, spread=10),
             in_bytes(Layer(28, 40, (3, 3)), np.uint8, np.int8, spread=12),
+            in_bytes(Layer(128, 64, (3, 3)), np.uint8, np.int8, spread=4, zero=0),
+            in_bytes(Layer(32, 128, (3, 3), pad=3), np.uint8, np.int8, spread=6, zero=0),
             in_bytes(Layer(130, 9, (3, 3), (2, 2)), np.int8, np.int8),
             in_bytes(Layer(3, 64, (7, 7), (2, 2)), np.uint8, np.int8),
             in_bytes(Layer(20, 130, (3, 3), pad=2), np.uint8, np.uint8, has_weight_zeros=True),

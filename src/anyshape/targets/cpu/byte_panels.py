@@ -40,9 +40,16 @@ def pack_bytes(weights: Array, machine: Machine, whole: bool = False) -> Array:
         layer = weights[:, byte::WORD]
         grid[:, : layer.shape[1], :columns, byte] = layer
 
+    def panels() -> Array:
+        return pack_panels(grid.view(np.int32).reshape(segments * words, padded), machine, I32)
+
+    if whole:
+        ceilings = np.minimum(grid.min(2), -np.maximum(grid.max(2), 0))
+        return np.concatenate([panels(), ceilings.view(np.int32).ravel()])
+
     vectors = grid.reshape(segments, words, padded // machine.lanes, machine.lanes * WORD)
     is_paired, moved = False, [_remainders(vectors, np.zeros(vectors.shape[:3], bool))]
-    if _saturates(machine) and not whole:
+    if _saturates(machine):
         risky = _overflows(vectors.astype(np.int16))
         moved.append(_remainders(vectors, risky, kept=vectors[risky] >> 1))
         # From here on, no word saturates by itself. Two of them wrap if their total does not fit.
@@ -58,8 +65,7 @@ def pack_bytes(weights: Array, machine: Machine, whole: bool = False) -> Array:
     remainders = remainders[np.argsort(remainders[:, 2], kind="stable")]
     panel, remainders[:, 2] = np.divmod(remainders[:, 2] * machine.lanes, width)
     starts = np.searchsorted(panel, np.arange(-(-columns // width) + 1))
-    packed = pack_panels(grid.view(np.int32).reshape(segments * words, padded), machine, I32)
-    return np.concatenate([packed, [is_paired], starts, remainders.ravel()], dtype=np.int32)
+    return np.concatenate([panels(), [1 + is_paired], starts, remainders.ravel()], dtype=np.int32)
 
 
 def _overflows(vectors: Array) -> Array:

@@ -80,11 +80,13 @@ static void convolve_block(const void *argument, as_rectangle block, int worker)
     if (own->row != block.row) {
         own->row = block.row;
         locate_rows(j, block.row, block.rows, own->pointers, (u8 *)memory + j->copies_at);
+#ifdef __AVX2__
         as_hazard *room = (as_hazard *)(memory + j->hazards_at);
         for (i64 r = 0, t = 0; tiles && r < block.rows; r += AS_TILE_ROWS, t++) {
             tiles[t] = as_find_hazards(w, own->pointers + r * w->segments, as_min(AS_TILE_ROWS, block.rows - r), room);
             room += tiles[t].end - tiles[t].first;
         }
+#endif
     }
     as_byte_block(w, own->pointers, tiles, block, j->epilogue);
 }
@@ -92,7 +94,7 @@ static void convolve_block(const void *argument, as_rectangle block, int worker)
 int as_byte_conv(as_context *context, const as_windows *w, const u8 *fill, const i32 *weights, int are_whole,
                  i64 joined, i64 filters, as_epilogue epilogue) {
     i64 segments = as_taps(w) / joined, words = as_ceildiv(joined * w->channels, 4), rows = as_pixels(w);
-    job j = {.w = w, .weights = {weights, segments, words, filters}, .epilogue = epilogue, .are_whole = are_whole};
+    job j = {.w = w, .weights = {weights, segments, words, filters, 0}, .epilogue = epilogue, .are_whole = are_whole};
     j.joined = joined, j.copy_bytes = as_round_up(4 * words, 16);
     j.in_place = as_interior(&w->x);
     if (joined * w->channels % 4) j.in_place.end = joined > 1 ? j.in_place.end - 3 : 0;
@@ -105,6 +107,7 @@ int as_byte_conv(as_context *context, const as_windows *w, const u8 *fill, const
     j.memory = as_scratch(context, workers + j.copy_bytes);
     if (!j.memory) return AS_OUT_OF_MEMORY;
     j.padding = __builtin_memset(j.memory + workers, *fill, j.copy_bytes);
+    if (*fill == 0) j.weights.zeros = j.padding;
     for (i64 at = 0; at < workers; at += j.worker_bytes) ((prepared *)(j.memory + at))->row = -1;
     f64 cost = as_product_cost(rows, depth, filters) * 2;
     as_blocks blocks = {1, rows, filters, block_rows, AS_STRIP, cost, AS_OWN_ROWS};

@@ -21,7 +21,7 @@ static void multiply_block(const void *argument, as_rectangle block, int worker)
 
 int as_byte_matmul(as_context *context, const u8 *left, i64 row_stride, i64 rows, i64 words, const i32 *weights,
                    i64 columns, as_epilogue epilogue) {
-    job j = {left, row_stride, {weights, 1, words, columns}, epilogue};
+    job j = {left, row_stride, {weights, 1, words, columns, 0}, epilogue};
     f64 cost = 2 * as_product_cost(rows, words, columns);
     as_blocks blocks = {1, rows, columns, as_block_rows(rows, words), AS_STRIP, cost, AS_OWN_ROWS};
     as_each_block(context, blocks, multiply_block, &j);

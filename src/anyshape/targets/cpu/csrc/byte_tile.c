@@ -35,28 +35,31 @@ AS_INLINE vi32 add_products(vi32 sums, vi32 activations, vi32 weights) {
 }
 
 #if defined(__AVX2__) && !defined(__AVX512VNNI__) && !(defined(__AVXVNNI__) && AS_LANES == 8)
-#define CAN_PAIR 1
-/* A tile of 16 lanes has no registers left for weights. */
-#if AS_LANES == 16
-#define WEIGHTS "m"
+#define HAS_RUNS 1
 #else
-#define WEIGHTS "v"
-#endif
-#else
-#define CAN_PAIR 0
+#define HAS_RUNS 0
 #endif
 
-/* `add_products` for two words of paired weights. */
-AS_INLINE vi32 add_paired_products(vi32 sums, vi32 x, vi32 y, const vi32 *first, const vi32 *second) {
-#if CAN_PAIR
-    vi32 p, q;
-    __asm__("vpmaddubsw %5, %3, %1; vpmaddubsw %6, %4, %2; vpaddw %2, %1, %1; vpmaddwd %7, %1, %1; vpaddd %1, %0, %0"
-            : "+v"(sums), "=&v"(p), "=&v"(q)
-            : "v"(x), "v"(y), WEIGHTS(*first), WEIGHTS(*second), "v"(as_splat_i32(0x10001)));
-    return sums;
+/* `add_products` for `run` words, which meet in 16 bits. Their weights are `step` vectors apart. */
+AS_INLINE vi32 add_run(vi32 sums, const vi32 *x, const vi32 *weights, i64 step, int run) {
+#if HAS_RUNS
+    vi32 total, term;
+    AS_UNROLLED for (int i = 0; i < run; i++) {
+        const vi32 *w = weights + i * step;
+        /* Only a short run of few lanes leaves registers for the weights. */
+        if (run == 1 || (run == 2 && AS_LANES < 16)) {
+            __asm__("vpmaddubsw %2, %1, %0" : "=v"(term) : "v"(x[i]), "v"(*w));
+        } else {
+            __asm__ volatile("vpmaddubsw %2, %1, %0" : "=v"(term) : "v"(x[i]), "m"(*w));
+        }
+        if (i == 0) total = term;
+        if (i > 0) __asm__ volatile("vpaddw %1, %0, %0" : "+v"(total) : "v"(term));
+    }
+    __asm__ volatile("vpmaddwd %2, %1, %1; vpaddd %1, %0, %0" : "+v"(sums), "+&v"(total) : "v"(as_splat_i32(0x10001)));
 #else
-    return add_products(add_products(sums, x, *first), y, *second);
+    AS_UNROLLED for (int i = 0; i < run; i++) sums = add_products(sums, x[i], weights[i * step]);
 #endif
+    return sums;
 }
 
 /* Where a product takes several instructions, a tile has fewer rows, to leave them registers. */
@@ -77,47 +80,56 @@ AS_INLINE vi32 splat_word(const u8 *row, i64 word) {
     return as_splat_i32(bytes);
 }
 
-AS_INLINE void multiply(const as_byte_weights *w, const i32 *b, const u8 *const *a, i32 *c, i64 c_stride, u64 ahead,
-                        i64 ahead_step, int is_paired, int rows, int vectors) {
+/* Where a tile should fetch weights that are needed later: from `address`, at `step` bytes for each word of depth. */
+typedef struct lookahead {
+    u64 address;
+    i64 step;
+} lookahead;
+
+/* Adds as many whole runs as there are from word `*k` to word 0 of `ends`, and moves everything on past them. */
+AS_INLINE void add_runs(vi32 *sums, const u8 *const *ends, i64 *k, const vi32 **b, lookahead *ahead, int rows,
+                        int vectors, int run) {
     /* A low tile is usually alone on its panel, and has to fetch all of the next one. */
-    const int fetched = rows < PASS_ROWS ? vectors * (int)sizeof(vi32) : (int)sizeof(vi32);
+    const int fetched = (rows < PASS_ROWS ? vectors : 1) * (int)sizeof(vi32);
+    AS_ROLLED for (; *k <= -run; *k += run, *b += run * vectors, ahead->address += run * ahead->step) {
+        vi32 held[2 * AS_TILE_VECTORS], x[4];
+        const int holds = run == 1 || (run == 2 && AS_LANES < 16);
+        AS_UNROLLED for (int i = 0; i < holds * run * vectors; i++) held[i] = (*b)[i];
+        as_fetch_bytes(ahead->address, run * fetched);
+        AS_UNROLLED for (int r = 0; r < rows; r++) {
+            AS_UNROLLED for (int i = 0; i < run; i++) x[i] = splat_word(ends[r], *k + i);
+            AS_UNROLLED for (int v = 0; v < vectors; v++) {
+                vi32 *sum = &sums[r * vectors + v];
+                *sum = add_run(*sum, x, (holds ? held : *b) + v, vectors, run);
+            }
+            AS_KEEP_ORDER;
+        }
+    }
+}
+
+AS_INLINE void multiply(const as_byte_weights *w, const vi32 *b, const u8 *const *a, i32 *c, i64 c_stride,
+                        lookahead ahead, int run, int rows, int vectors) {
     const i64 words = w->words;
     vi32 sums[AS_TILE_SUMS];
     AS_UNROLLED for (int i = 0; i < rows * vectors; i++) sums[i] = as_splat_i32(0);
     AS_ROLLED for (i64 left = w->segments; left > 0; left--, a += AS_TILE_ROWS) {
+        int is_empty = 1;
+        AS_UNROLLED for (int r = 0; r < rows; r++) is_empty = is_empty && a[r] == w->zeros;
+        if (is_empty) {
+            b += words * vectors, ahead.address += words * ahead.step;
+            continue;
+        }
         const u8 *ends[AS_TILE_ROWS];
         AS_UNROLLED for (int r = 0; r < rows; r++) {
             ends[r] = a[r] + 4 * words;
             AS_OPAQUE(ends[r]);
         }
         i64 k = -words;
-        AS_ROLLED for (; CAN_PAIR && is_paired && k < -1; k += 2, b += 2 * vectors * AS_LANES) {
-            const vi32 *row = (const vi32 *)b;
-            vi32 held[2 * AS_TILE_VECTORS];
-            if (AS_LANES < 16) row = __builtin_memcpy(held, b, 2 * vectors * sizeof(vi32));
-            as_fetch_bytes(ahead, 2 * fetched);
-            ahead += 2 * ahead_step;
-            AS_UNROLLED for (int r = 0; r < rows; r++) {
-                vi32 x = splat_word(ends[r], k), y = splat_word(ends[r], k + 1);
-                AS_UNROLLED for (int v = 0; v < vectors; v++) {
-                    vi32 *sum = &sums[r * vectors + v];
-                    *sum = add_paired_products(*sum, x, y, row + v, row + vectors + v);
-                }
-                AS_KEEP_ORDER;
-            }
+        if (HAS_RUNS && run == 4 && rows == PASS_ROWS && vectors == AS_TILE_VECTORS) {
+            add_runs(sums, ends, &k, &b, &ahead, rows, vectors, 4);
         }
-        AS_ROLLED for (; k < 0; k++, b += vectors * AS_LANES, ahead += ahead_step) {
-            vi32 row[AS_TILE_VECTORS];
-            as_fetch_bytes(ahead, fetched);
-            AS_UNROLLED for (int v = 0; v < vectors; v++) row[v] = as_load_i32(b + v * AS_LANES, AS_LANES);
-            AS_UNROLLED for (int r = 0; r < rows; r++) {
-                vi32 x = splat_word(ends[r], k);
-                AS_UNROLLED for (int v = 0; v < vectors; v++) {
-                    sums[r * vectors + v] = add_products(sums[r * vectors + v], x, row[v]);
-                }
-                AS_KEEP_ORDER;
-            }
-        }
+        if (HAS_RUNS && run == 2) add_runs(sums, ends, &k, &b, &ahead, rows, vectors, 2);
+        add_runs(sums, ends, &k, &b, &ahead, rows, vectors, 1);
     }
     AS_UNROLLED for (int r = 0; r < rows; r++) {
         AS_UNROLLED for (int v = 0; v < vectors; v++) {
@@ -140,57 +152,41 @@ AS_INLINE void add_remainders(const remainder *e, const remainder *end, const u8
     }
 }
 
-/* Neither the low seven bits of the activations nor the top one can overflow by themselves. */
-AS_INLINE vi32 add_exact_products(vi32 sums, vi32 activations, vi32 weights) {
-    return add_products(add_products(sums, activations & 0x7f7f7f7f, weights), activations & ~0x7f7f7f7f, weights);
-}
-
-/* Replaces what `multiply` added for a word, or for a pair of them, by the true products. */
-AS_INLINE void correct(const u8 *row, i64 word, int is_paired, const vi32 *b, i64 vectors, i32 *c) {
-    vi32 x = splat_word(row, word), y = splat_word(row, word + is_paired), zero = as_splat_i32(0);
-    AS_ROLLED for (i64 v = 0; v < vectors; v++, b++, c += AS_LANES) {
-        vi32 sums = add_exact_products(as_load_i32(c, AS_LANES), x, *b);
-        if (is_paired) {
-            sums = add_exact_products(sums, y, b[vectors]) - add_paired_products(zero, x, y, b, b + vectors);
-        } else {
-            sums -= add_products(zero, x, *b);
-        }
-        as_store_i32(c, sums, AS_LANES);
+/* Replaces what `multiply` added for a run by the true products. No run of the activations' low five bits can overflow,
+ * nor one of the others. */
+AS_INLINE void correct(const u8 *row, i64 word, const vi32 *b, i64 vectors, i32 *c, int run) {
+    vi32 x[4], low[4], high[4], zero = as_splat_i32(0);
+    AS_UNROLLED for (int i = 0; i < run; i++) {
+        x[i] = splat_word(row, word + i), low[i] = x[i] & 0x1f1f1f1f, high[i] = x[i] >> 5 & 0x07070707;
     }
-}
-
-/* Where a tile should fetch weights that are needed later: from `address`, at `step` bytes for each word of depth. */
-typedef struct lookahead {
-    u64 address;
-    i64 step;
-} lookahead;
-
-AS_INLINE const i32 *panel_at(const as_byte_weights *w, i64 column) {
-    return w->data + column * w->segments * w->words;
+    AS_ROLLED for (i64 v = 0; v < vectors; v++, b++, c += AS_LANES) {
+        vi32 sums = add_run(as_load_i32(c, AS_LANES), low, b, vectors, run) - add_run(zero, x, b, vectors, run);
+        as_store_i32(c, sums + add_run(zero, high, b, vectors, run) * 32, AS_LANES);
+    }
 }
 
 /* Stores to `c` the product of `rows` <= AS_TILE_ROWS rows with the panel that starts at `column`, in whole vectors.
  * Segment s of row r is at a[s * AS_TILE_ROWS + r]. `ahead` is moved on past what was fetched. */
 static void multiply_tile(const as_byte_weights *w, i64 column, const u8 *const *a, i64 rows, i32 *c, i64 c_stride,
                           lookahead *ahead, const as_hazards *hazards) {
-    /* After the panels: whether they are paired, where each one's remainders start and the last one's end, and the
+    /* After split panels: the length of their runs, where each one's remainders start and the last one's end, and the
      * remainders. */
-    const i32 *panel = panel_at(w, column), *after = panel_at(w, as_ceildiv(w->columns, AS_LANES) * AS_LANES);
-    const i32 is_paired = hazards ? hazards->is_paired : after[0], *starts = after + 1;
+    const vi32 *panel = (const vi32 *)as_byte_panel(w, column);
+    const i32 *after = as_after_panels(w), run = hazards ? hazards->run : after[0], *starts = after + 1;
     i64 vectors = as_panel_width(column, w->columns) / AS_LANES;
     for (i64 r = 0; r < rows; r += PASS_ROWS) {
 #define MULTIPLY(ROWS, VECTORS) \
-    if (ROWS <= PASS_ROWS)      \
-    multiply(w, panel, a + r, c + r * c_stride, c_stride, ahead->address, ahead->step, is_paired, ROWS, VECTORS)
+    if (ROWS <= PASS_ROWS) multiply(w, panel, a + r, c + r * c_stride, c_stride, *ahead, run, ROWS, VECTORS)
         AS_WITH_TILE_SHAPE(as_min(PASS_ROWS, rows - r), vectors, MULTIPLY)
     }
     ahead->address += ahead->step * w->segments * w->words;
 
-    if (hazards) {
+    if (HAS_RUNS && hazards) {
         for (const as_hazard *h = hazards->first; h < hazards->end; h++) {
-            const i32 *b = panel + (h->pointer / AS_TILE_ROWS * w->words + h->word) * vectors * AS_LANES;
+            const vi32 *b = panel + (h->pointer / AS_TILE_ROWS * w->words + h->word) * vectors;
             i32 *sums = c + h->pointer % AS_TILE_ROWS * c_stride;
-            correct(a[h->pointer], h->word, is_paired && h->word + 1 < w->words, (const vi32 *)b, vectors, sums);
+#define CORRECT(RUN) correct(a[h->pointer], h->word, b, vectors, sums, RUN)
+            run == 4 ? CORRECT(4) : run == 2 && h->word + 1 < w->words ? CORRECT(2) : CORRECT(1);
         }
         return;
     }
@@ -206,7 +202,7 @@ void as_byte_block(const as_byte_weights *w, const u8 *const *pointers, const as
     lookahead ahead[AS_STRIP / AS_PANEL];
     for (i64 i = 0; i < panels; i++) {
         u64 distance = tiles == 1 ? AS_STREAM_BYTES : AS_STRIP * w->segments * w->words * sizeof(i32);
-        u64 panel = (u64)panel_at(w, block.column + i * AS_PANEL);
+        u64 panel = (u64)as_byte_panel(w, block.column + i * AS_PANEL);
         ahead[i] = (lookahead){panel + distance, as_ceildiv(AS_PANEL * sizeof(i32), tiles)};
     }
     _Alignas(AS_ALIGNMENT) i32 sums[FINISHED_ROWS][AS_STRIP];

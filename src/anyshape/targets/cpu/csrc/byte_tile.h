@@ -9,7 +9,9 @@
  * enough are also marked as paired: the sums of two words then meet in 16 bits, which saves a sixth of the work.
  *
  * Activations that are mostly small, as after a ReLU, allow the converse. The weights stay whole, and the few words of
- * the activations that could overflow are found at run time and corrected. */
+ * the activations that could overflow are found at run time and corrected. The fewer they are, the longer the runs of
+ * words that meet in 16 bits: one, two or four. The panels are then followed by the ceilings: for each byte of the
+ * depth, the largest size of a weight, negated. */
 #ifndef AS_BYTE_TILE_H
 #define AS_BYTE_TILE_H
 
@@ -19,20 +21,29 @@
 typedef struct as_byte_weights {
     const i32 *data;
     i64 segments, words, columns;
+    const u8 *zeros; /* if not null, a segment at this address adds nothing */
 } as_byte_weights;
 
-/* A word of the activations, and the next if they are paired. `pointer` is its row's and segment's place among those of
- * its tile. */
+AS_INLINE const i32 *as_byte_panel(const as_byte_weights *w, i64 column) {
+    return w->data + column * w->segments * w->words;
+}
+
+AS_INLINE const i32 *as_after_panels(const as_byte_weights *w) {
+    return as_byte_panel(w, as_ceildiv(w->columns, AS_LANES) * AS_LANES);
+}
+
+/* A run of the activations, from `word` on. `pointer` is its row's and segment's place among those of its tile. */
 typedef struct as_hazard {
     i32 pointer, word;
 } as_hazard;
 
 typedef struct as_hazards {
     const as_hazard *first, *end;
-    int is_paired;
+    int run; /* 4 only for whole tiles, and segments of whole runs */
 } as_hazards;
 
-/* Lists the hazards of `rows` <= AS_TILE_ROWS rows in `room`, which could hold one for each of their words. */
+/* Lists the hazards of `rows` <= AS_TILE_ROWS rows in `room`, which could hold one for each of their words.
+ * It needs AVX2. */
 as_hazards as_find_hazards(const as_byte_weights *, const u8 *const *pointers, i64 rows, as_hazard *room);
 
 /* Multiplies a block of at most AS_STRIP columns, and finishes it. `pointers` has those of each AS_TILE_ROWS rows in

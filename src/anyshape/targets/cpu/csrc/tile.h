@@ -21,7 +21,9 @@
 /* A narrower tile may have more rows, up to this many sums. */
 #define AS_TILE_SUMS (AS_TILE_ROWS * AS_TILE_VECTORS)
 
-#ifdef __clang__
+#if defined(__SANITIZE_ADDRESS__)
+#define AS_UNROLLED /* gcc would take minutes to instrument the copies */
+#elif defined(__clang__)
 #define AS_UNROLLED _Pragma("clang loop unroll(full)")
 #else
 #define AS_UNROLLED _Pragma("GCC unroll 32")
