@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from anyshape import builder as b
@@ -110,7 +110,14 @@ def sum_pool(x: Value, sizes: Sequence[int], window: prims.Window, ceil_mode: bo
 
 def lp_pool(x: Value, sizes: Sequence[int], window: prims.Window, p: float, ceil_mode: bool = False) -> Value:
     """The p-norm of each window."""
-    total = sum_pool(b.absolute(b.cast(x, x.dtype.arithmetic)) ** p, sizes, window, ceil_mode)
+    return p_norm(x, p, lambda powers: sum_pool(powers, sizes, window, ceil_mode))
+
+
+def p_norm(x: Value, p: float, summed: Callable[[Value], Value]) -> Value:
+    """The p-norm of each set of elements that `summed` adds up."""
+    if p == 0:
+        raise b.reject("takes a norm with p = 0")
+    total = summed(b.absolute(b.cast(x, x.dtype.arithmetic)) ** p)
     return b.cast(b.sqrt(total) if p == 2 else total ** (1 / p), x.dtype)
 
 

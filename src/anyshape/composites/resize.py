@@ -17,13 +17,15 @@ import numpy as np
 from anyshape import builder as b
 from anyshape import dims
 from anyshape.dims import Dim
-from anyshape.dtypes import F32, I64, DType
+from anyshape.dtypes import BOOL, F32, I64, DType
 from anyshape.ir import Value
 
 _SUPPORT = {"linear": 1, "cubic": 2}
 _LARGEST_DENOMINATOR = 1024
 # A coordinate this near to half way is a tie that float32 has blurred. ONNX Runtime allows the same.
 _TIE = 1e-6
+# These move an axis whose scale is 1, by design or by rounding. Such an axis is kept, even if only a run knows it.
+_DRIFTING = ("tf_half_pixel_for_nn", "align_corners")
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,9 @@ def resize(x: Value, targets: Sequence[Target], sampling: Sampling) -> Value:
         if not _keeps(target, extent):
             b.require((extent >= 1) | dims.eq(target.size, 0), "resizes an axis of ", extent, " to ", target.size)
             positions[axis], steps[axis] = _positions(target, extent, sampling), _step(target, extent, sampling)
+            if sampling.mode == "nearest" and sampling.coordinates in _DRIFTING:
+                kept = b.equal(steps[axis], 1) & b.tensor(dims.eq(target.size, extent), BOOL)
+                positions[axis] = b.where(kept, b.cast(b.iota(target.size), F32), positions[axis])
     if not positions:
         return x
     if sampling.mode == "nearest":

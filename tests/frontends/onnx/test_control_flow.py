@@ -22,6 +22,29 @@ MODELS = {
         }""",
         [(x, n) for x in ROWS for n in (0, 1, 9)],
     ),
+    "a for loop that breaks, as ONNX Script writes it": (
+        """(float[N,C] x, int64 n) => (y) <float most = {20}> {
+            y = Loop(n, "", x) <body = b (int64 i, bool c, float[?,?] old) => (bool go, new) {
+                new = Add(old, x) size = ReduceL1<keepdims=0>(new) go = Less(size, most)
+            }>
+        }""",
+        [(x, n) for x in ROWS for n in (0, 2, 99)],
+    ),
+    "a body that no trip could run": (
+        """(float[0,3] x, int64 n) => (rows) <bool yes = {1}> {
+            rows = Loop(n, yes) <body = b (int64 i, bool c) => (bool d, float[3] row) {
+                d = Identity(c) row = Gather(x, i)
+            }>
+        }""",
+        [(floats(0, 3), 0), refused(floats(0, 3), 1)],
+    ),
+    "stacked rows whose rank the input decides": (
+        """(float[N,2] x, int64 n) => (y) <bool yes = {1}> {
+            rows = Loop(n, yes) <body = b (int64 i, bool c) => (bool d, row) { d = Identity(c) row = Squeeze(x) }>
+            y = Shape(rows)
+        }""",
+        [(floats(1, 2), 2), (floats(3, 2), 1)],
+    ),
     "a sequence that grows, when a condition holds, by tensors that grow": (
         """(float[N,C] x) => (y, z, n, last) <bool yes = {1}, int64[1] zero = {0}, int64 two = {2}, int64 end = {-1}> {
             s = Shape<end=1>(x) trips = Squeeze(s) empty = SequenceEmpty()
@@ -127,6 +150,22 @@ def test_scan_8_has_a_batch_axis_and_lengths():
             }>
     }"""
     agrees(text, [(ints(3, 1), floats(2, 2), floats(2, 3, 2)), (ints(1), floats(1, 2), floats(1, 1, 2))], opset=8)
+
+
+def scanning(shape, nodes):
+    return model(f"""(float[{shape}] x) => (y) {{
+        y = Scan(x) <num_scan_inputs=1, body = b (item) => (row) {{ {nodes} }}>
+    }}""")
+
+
+def test_a_scan_of_nothing_stacks_nothing():
+    (y,) = interpreted(load(scanning("0,C", "row = Neg(item)")))(floats(0, 3))
+    assert y.shape == (0, 3)
+
+
+def test_a_rank_that_changes_from_trip_to_trip_is_refused():
+    with pytest.raises(Unsupported, match="Squeeze 'row' removes an axis only if"):
+        load(scanning("N,3", "found = NonZero(item) row = Squeeze(found)"))
 
 
 SQUEEZED = "(float[N,1] x) => (OUTPUT) { s = Squeeze(x) y = Relu(s) }"

@@ -69,6 +69,8 @@ def test_a_file_that_is_no_model_gets_its_cause(tmp_path, content, cause):
         ('(float[N] x) => (y) { y = Concat<axis="0">(x, x) }', "as string, not int"),
         ("(float[N] x) => (y) { s = SequenceConstruct(x) y = Neg(s) }", "needs a tensor"),
         ("(float[N] x, int64[N] i) => (y) { y = Add(x, i) }", "float32 and int64"),
+        ("(float[N,C,L] x) => (y) { y = GlobalLpPool<p=0>(x) }", "p = 0"),
+        ("(float t, int64[4] s) => (y) { y = AffineGrid(t, s) }", "inputs of rank 3"),
         ("(float[] x) => (y) { y = Neg(x) }", "no declared rank"),
     ],
 )
@@ -95,6 +97,13 @@ def test_a_malformed_graph_gets_its_cause(text, cause):
 def test_what_is_not_supported_is_named(text, cause):
     with pytest.raises(Unsupported, match=cause):
         load(model(text))
+
+
+def test_an_operator_without_an_opset_is_not_given_its_oldest_meaning():
+    proto = model("(float[A,B,C] x) => (y) { y = Softmax(x) }")
+    del proto.opset_import[0]
+    with pytest.raises(InvalidModel, match="names no opset for Softmax 'y'"):
+        load(proto)
 
 
 def test_functions_that_expand_without_bound_are_refused_before_they_are_expanded():
@@ -164,6 +173,13 @@ def test_external_data(tmp_path):
     assert multiplies(load(path))
     with pytest.raises(InvalidModel, match="by its path"):
         load(path.read_bytes())
+
+
+@pytest.mark.parametrize("location", ["w" * 5000, "loop", "."], ids=["too long", "a link to itself", "a folder"])
+def test_external_data_that_cannot_be_a_file(tmp_path, location):
+    (tmp_path / "loop").symlink_to("loop")
+    with pytest.raises(InvalidModel, match="which holds tensor 'w', is not in"):
+        load(save_external(tmp_path, location))
 
 
 def test_external_data_stays_in_the_folder_except_through_the_hub_cache(tmp_path):

@@ -140,6 +140,38 @@ def test_agrees_with_onnx_runtime(op, inputs, options):
     assert_same(interpreted(load(model))(*fed.values()), reference(model).run(None, fed))
 
 
+@pytest.mark.parametrize(
+    ("op", "inputs", "shapes", "options"),
+    [
+        (
+            "Attention",
+            lambda n, s, t: (f(n, s, 5), f(5, 24), f(24), i32(f(n, s + t) > -1), f(2, n, 2, t, 4)),
+            {"x0": ("n", "s", 5), "x3": ("n", "all"), "x4": (2, "n", 2, "t", 4)},
+            {"outputs": 2, "mask_filter_value": -9.0},
+        ),
+        (
+            "MultiHeadAttention",
+            lambda n, s, t: (f(n, s, 8), f(n, t, 8), f(n, t, 6), f(22), i32([t] * n) // 2 + 1, f(1, 2, s, t)),
+            {"x0": ("n", "s", 8), "x1": ("n", "t", 8), "x2": ("n", "t", 6), "x4": ("n",), "x5": (1, 2, "s", "t")},
+            {},
+        ),
+        (
+            "RotaryEmbedding",
+            lambda n, s, t: (f(n, s, 32), RNG.integers(0, 20, (n, s)), f(20, 8), f(20, 8)),
+            {"x0": ("n", "s", 32), "x1": ("n", "s")},
+            {},
+        ),
+    ],
+    ids=lambda item: item if isinstance(item, str) else "",
+)
+def test_compiled_attention_at_several_shapes(op, inputs, shapes, options):
+    model, fed = model_of(op, inputs(1, 1, 1), shapes=shapes, num_heads=2, **options)
+    compiled, expected = anyshape.compile(model), reference(model)
+    for extents in ((2, 3, 5), (1, 1, 1), (3, 19, 34)):
+        given = dict(zip(fed, inputs(*extents), strict=True))
+        assert_same(compiled(**given), expected.run(None, given))
+
+
 @pytest.fixture(scope="module")
 def decoder(tmp_path_factory):
     inputs = f(1, 1, 64), f(1, 1, 32), f(1, 1, 32), f(1, 2, 0, 16), f(1, 2, 0, 16), i32([0]), i32(1), *TABLES

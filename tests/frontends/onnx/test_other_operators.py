@@ -120,6 +120,13 @@ def test_against_onnx_runtime(name):
     agrees(*CASES[name])
 
 
+@pytest.mark.parametrize(("opset", "seen"), [(23, 5), (24, 1)])
+def test_an_attention_mask_of_one_column_broadcasts_until_opset_24_pads_it(opset, seen):
+    text = "(float[1,2,s,4] q, float[1,2,t,4] k, bool[s,m] mask) => (y) { y = Attention(q, k, k, mask) }"
+    run, q, k = interpreted(load(model(text, opset))), floats(1, 2, 3, 4), floats(1, 2, 5, 4)
+    assert_same(run(q, k, np.ones((3, 1), bool)), run(q, k[:, :, :seen], np.ones((3, seen), bool)))
+
+
 def test_grouped_matmul_with_unused_groups():
     proto = model("(float[m,k] x, float[g,k,n] w, int64[m,s] i) => (float[?,?,?] y) { y = GroupedMatMul(x, w, i) }", 29)
     compiled = anyshape.compile(proto)

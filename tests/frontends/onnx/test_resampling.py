@@ -49,6 +49,16 @@ def test_run_time_sizes():
     agrees(several("float[n,c,h,w] x, int64[2] s", "", nodes, 4), [*calls, refused(IMAGES[0], ints(-1, 2))], atol=1e-4)
 
 
+def test_an_axis_that_keeps_its_size_at_run_time_does_not_move():
+    nodes = resizes(
+        "x, e, e, s",
+        ("nearest", "tf_half_pixel_for_nn", ', nearest_mode="round_prefer_ceil"'),
+        ("nearest", "align_corners", ', nearest_mode="floor"'),
+    )
+    text = several("float[n,c,h,w] x, int64[4] s", "<float[0] e = {}>", nodes, 4)
+    agrees(text, [(floats(2, 3, 3, 3), ints(2, 3, 6, 6)), (floats(1, 6000, 1, 2), ints(1, 6000, 2, 4))], opset=11)
+
+
 def test_either_scales_or_sizes_may_be_the_empty_one():
     text = several("float[n] x, float[i] s, int64[j] z", "", ['Resize(x, "", s, z)'], 1)
     run, x = interpreted(load(model(text))), np.float32([1, 2])
@@ -97,6 +107,14 @@ def test_max_roi_pool():
     text = several("float[n,c,h,w] x, float[k,5] r", "", ["MaxRoiPool<pooled_shape=[2,3], spatial_scale=0.5>(x, r)"], 4)
     boxes = np.float32([[1, 0, 0, 9, 9], [0, 3, 1, 30, 4], [0, 40, 40, 50, 50]])
     agrees(text, [(floats(2, 3, 8, 9), boxes), (IMAGES[0], boxes[1:2]), refused(IMAGES[0], boxes)])
+
+
+@pytest.mark.parametrize(("columns", "node"), [(4, "RoiAlign(x, r, i)"), (5, "MaxRoiPool<pooled_shape=[1,1]>(x, r)")])
+def test_regions_that_are_fixed_at_none(columns, node):
+    agrees(
+        several(f"float[n,c,h,w] x, float[0,{columns}] r, int64[0] i", "", [node], 4),
+        [(IMAGES[0], floats(0, columns), ints())],
+    )
 
 
 def test_deformable_convolution():

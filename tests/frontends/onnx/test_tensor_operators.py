@@ -4,6 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from anyshape.errors import Unsupported
 from anyshape.frontends.onnx import load
 from anyshape.passes.contract import signature_of
 from tests.cases.replay import interpreted
@@ -97,6 +98,10 @@ FAMILIES = {
             (floats(1, 9), floats(9, 2), floats(1)),
             refused(floats(3, 4), floats(5, 5), floats(5)),
         ],
+    ),
+    "float16 that would overflow on the way": (
+        each("float16[M,K] x", "Gemm<transB=1, alpha=0.00001>(x, x)", "Mean(x, x)"),
+        [np.float16([[49152, 1], [2, 512]])],
     ),
     "pooling": (
         each(
@@ -231,6 +236,15 @@ def test_family(family):
 @pytest.mark.parametrize("opset", OLD_OPSETS)
 def test_old_opset(opset):
     agrees(OLD_OPSETS[opset], CUBES, opset)
+
+
+def test_an_output_that_is_not_supported_matters_only_if_it_is_used():
+    text = """(float[N,C,L] x, float[C] s, float[C] m, float[C] v) => (y) {
+        y, mean, variance, a, b = BatchNormalization(x, s, s, m, v)
+    }"""
+    agrees(text, [(floats(2, 3, 4), *floats(3, 3))], opset=9)
+    with pytest.raises(Unsupported, match="output 3 of BatchNormalization 'y'"):
+        load(model(text.replace("(y)", "(a)"), 9))
 
 
 @pytest.mark.parametrize(

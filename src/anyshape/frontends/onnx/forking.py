@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
+
 from anyshape import builder as b
 from anyshape import dims
-from anyshape.dims import Dim, DimLike
+from anyshape.dims import Dim, DimLike, Symbol
 from anyshape.errors import Unsupported
 
 
@@ -26,3 +29,15 @@ def decide(condition: DimLike, what: str) -> bool:
     if known is None:
         raise Fork(b.simplify(dims.truth(condition)), f"{b.current().origin} {what}")
     return known
+
+
+@contextlib.contextmanager
+def around_loop() -> Iterator[None]:
+    """Lets a fork leave a loop only if its condition is the same on every trip, as nothing outside sees the others."""
+    first_inner = Symbol("").serial
+    try:
+        yield
+    except Fork as fork:
+        if all(symbol.serial < first_inner for symbol in fork.condition.symbols):
+            raise
+        raise Unsupported(str(fork)) from None

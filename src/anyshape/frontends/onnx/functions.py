@@ -49,7 +49,10 @@ def schema_body(schema: Any, node: NodeProto, inputs: Sequence[Any], opset: int)
     version = max((v for v in versions if v <= opset), default=min(versions))
     if dependent:
         types = [_type_of(x).SerializeToString() for x in inputs]
-        text = schema.get_context_dependent_function_with_opset_version(version, node.SerializeToString(), types)
+        try:
+            text = schema.get_context_dependent_function_with_opset_version(version, node.SerializeToString(), types)
+        except onnx.shape_inference.InferenceError as error:
+            raise b.reject(f"does not fit its schema: {error}") from None
     else:
         text = schema.get_function_with_opset_version(version)
     if not text:

@@ -30,7 +30,8 @@ MAX_FORKS = 256
 class _Frame:
     """What the nodes of one graph or function body can see.
 
-    A name holds a Value, a container, None for an absent input, or a stored tensor that no node has yet used.
+    A name holds a Value, a container, None for an absent input, a stored tensor that no node has yet used, or the
+    error that using it would be.
     """
 
     names: ChainMap[str, Any]
@@ -146,6 +147,8 @@ class Importer:
             found = frame.names[name]
         except KeyError:
             raise InvalidModel(f"{reader} uses '{name}', which no input, initializer or node defines") from None
+        if isinstance(found, Unsupported):
+            raise found
         return found.value() if isinstance(found, _Stored) else found
 
     def _node(self, node: NodeProto, frame: _Frame) -> None:
@@ -164,7 +167,7 @@ class Importer:
             if name:
                 result = results[position] if position < len(results) else None
                 if result is None:
-                    raise Unsupported(f"output {position} of {origin} is not supported")
+                    result = Unsupported(f"output {position} of {origin} is not supported")
                 if isinstance(result, Value) and result.rank > MAX_RANK:
                     raise Unsupported(f"{origin} gives a tensor of rank {result.rank}, and the limit is {MAX_RANK}")
                 frame.names[name] = result

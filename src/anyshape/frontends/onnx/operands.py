@@ -18,6 +18,12 @@ from anyshape.ir import Value
 _MOST_FORKED = 8
 
 
+def require_ranks(allowed: Sequence[int], *tensors: Value) -> None:
+    if len({x.rank for x in tensors}) > 1 or tensors[0].rank not in allowed:
+        given = ", ".join(str(x.type) for x in tensors)
+        raise b.reject(f"needs inputs of rank {' or '.join(map(str, allowed))}, and is given {given}")
+
+
 def vector(items: Sequence[int] | None) -> Value | None:
     """An attribute as the operand that replaced it in a later opset."""
     return None if items is None else b.constant(items, I64)

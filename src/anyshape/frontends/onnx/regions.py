@@ -11,7 +11,7 @@ from anyshape import builder as b
 from anyshape.dims import Dim, DimLike, Symbol
 from anyshape.dtypes import DType
 from anyshape.errors import Unsupported
-from anyshape.frontends.onnx.forking import Fork
+from anyshape.frontends.onnx.forking import Fork, around_loop
 from anyshape.frontends.onnx.sequences import NOTHING, Listed, Packed, common_extents, packed, shared
 from anyshape.ir import Value
 
@@ -134,10 +134,8 @@ def loop(
     while True:
         try:
             start = layouts.admit(initial)
-            return layouts.assemble(
-                b.while_loop(start, lambda *parts: proceed(*layouts.assemble(parts)), step, stacked)
-            )
+            with around_loop():
+                final = b.while_loop(start, lambda *parts: proceed(*layouts.assemble(parts)), step, stacked)
+            return layouts.assemble(final)
         except _Widened:
             continue
-        except Fork as inner:
-            raise Unsupported(str(inner)) from None

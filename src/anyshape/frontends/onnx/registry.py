@@ -16,6 +16,7 @@ from anyshape.frontends.onnx import ops
 from anyshape.ir import Value
 
 NEWEST_OPSET = 29
+MICROSOFT = "com.microsoft"
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 

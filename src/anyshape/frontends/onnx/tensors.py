@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import mmap
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -102,10 +103,10 @@ class TensorReader:
         if not location or "\0" in location:
             raise InvalidModel(f"tensor '{name}' is stored externally, but names no file")
         folder = self._folder.resolve()
-        path = (folder / location).resolve()
+        path = Path(os.path.realpath(folder / location))
         if not any(path.is_relative_to(root) for root in (folder, *_cache_blobs(folder, location))):
             raise InvalidModel(f"tensor '{name}' is stored in '{location}', which is outside the model's folder")
-        if not path.is_file():
+        if not os.path.isfile(path):
             raise InvalidModel(f"the external data '{location}', which holds tensor '{name}', is not in {folder}")
         return path
 

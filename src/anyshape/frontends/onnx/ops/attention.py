@@ -14,19 +14,14 @@ from anyshape.composites.masking import Masking
 from anyshape.dims import Dim
 from anyshape.dtypes import BOOL, F64, I64
 from anyshape.frontends.onnx.importer import Body
+from anyshape.frontends.onnx.operands import require_ranks
 from anyshape.frontends.onnx.registry import Site, operator
 from anyshape.frontends.onnx.tensors import dtype_of
 from anyshape.ir import Value
 
 
-def require_ranks(allowed: Sequence[int], *tensors: Value) -> None:
-    if len({x.rank for x in tensors}) > 1 or tensors[0].rank not in allowed:
-        given = ", ".join(str(x.type) for x in tensors)
-        raise b.reject(f"needs inputs of rank {' or '.join(map(str, allowed))}, and is given {given}")
-
-
 def _covering(mask: Value, keys: Dim) -> Value:
-    """A mask that is shorter than the keys hides the rest."""
+    """A mask that is shorter than the keys hides the rest. In opset 23 it broadcasts instead."""
     if mask.rank == 0:
         return mask
     b.require(mask.shape[-1] <= keys, "masks ", mask.shape[-1], " of ", keys, " keys")
@@ -66,11 +61,13 @@ def attention(
         k, v, offset = b.concat([past_key, k], 2), b.concat([past_value, v], 2), past_key.shape[2]
     queries, keys = q.shape[2], k.shape[2]
 
+    if attn_mask is not None and site.opset >= 24:
+        attn_mask = _covering(attn_mask if attn_mask.dtype is BOOL else b.cast(attn_mask, dtype), keys)
     bias, masks = None, []
     if attn_mask is not None and attn_mask.dtype is BOOL:
-        masks.append(_covering(attn_mask, keys))
+        masks.append(attn_mask)
     elif attn_mask is not None:
-        bias = _covering(b.cast(attn_mask, dtype), keys)
+        bias = b.cast(attn_mask, dtype)
     if nonpad_kv_seqlen is not None:
         lengths = b.reshape(nonpad_kv_seqlen, (q.shape[0], 1, 1, 1))
         masks.append(b.iota(keys) < lengths)

@@ -10,12 +10,12 @@ from anyshape import dims
 from anyshape.dims import Dim
 from anyshape.dtypes import BOOL
 from anyshape.frontends.onnx import regions
-from anyshape.frontends.onnx.forking import decide
+from anyshape.frontends.onnx.forking import around_loop, decide
 from anyshape.frontends.onnx.importer import Body
 from anyshape.frontends.onnx.registry import operator
+from anyshape.frontends.onnx.tensors import dtype_of
+from anyshape.frontends.onnx.windows import Ints
 from anyshape.ir import Value
-
-Ints = Sequence[int] | None
 
 
 @operator("If")
@@ -25,6 +25,7 @@ def if_(condition: Value, *, then_branch: Body, else_branch: Body) -> list[Any]:
 
 @operator("Loop")
 def loop(most: Value | None, proceed: Value | None, *initial: Any, body: Body) -> list[Any]:
+    """The body's condition counts even without `proceed`, as in ONNX Runtime. ONNX Script writes `break` so."""
     carried = len(initial)
     stacked = len(body.graph.output) - 1 - carried
     if stacked < 0 or len(body.graph.input) != carried + 2:
@@ -40,12 +41,18 @@ def loop(most: Value | None, proceed: Value | None, *initial: Any, body: Body) -
     def step(trip: Dim, _: Dim, *values: Any) -> list[Any]:
         counter, flag = b.reshape(b.from_dims(trip), shapes[0]), b.full(shapes[1], True, BOOL)
         again, *results = body(counter, flag, *values)
-        going = dims.TRUE if proceed is None else dims.truth(b.read_scalar(again))
+        going = dims.truth(b.read_scalar(again))
         breaks.append(going != 1)
         return [trip + 1, going, *results]
 
     def run(state: Sequence[Any]) -> list[Any]:
-        results = regions.loop(state, more, step, stacked)[2:]
+        try:
+            results = regions.loop(state, more, step, stacked)[2:]
+        except b.Contradiction as contradiction:
+            if (nothing := _no_rows(body, stacked)) is None:
+                raise
+            b.forbid(more(*state), contradiction)
+            return [*state[2:], *nothing]
         if limit is None or not breaks or breaks[-1]:
             return results
         trips = dims.select(state[1], dims.maximum(limit - state[0], 0), 0)
@@ -58,12 +65,20 @@ def loop(most: Value | None, proceed: Value | None, *initial: Any, body: Body) -
     except regions.Mismatch:
         # Exporters start a value as a placeholder of any rank, or as an empty optional, when the first trip sets it.
         if not decide(more(*start), "carries a value that its first trip gives another type"):
-            if stacked:
+            if (nothing := _no_rows(body, stacked)) is None:
                 raise
-            return list(initial)
+            return [*initial, *nothing]
     first = step(*start)
     rest = run(first[: 2 + carried])
     return rest[:carried] + [_prepended(*pair) for pair in zip(first[2 + carried :], rest[carried:], strict=True)]
+
+
+def _no_rows(body: Body, stacked: int) -> list[Value] | None:
+    """What a loop stacks in no trips, when its body cannot be built. Only the declared types can tell, if any."""
+    declared = [info.type.tensor_type for info in body.graph.output[len(body.graph.output) - stacked :]]
+    if not all(t.elem_type and t.HasField("shape") for t in declared):
+        return None
+    return [b.full([0, *(max(n.dim_value, 0) for n in t.shape.dim)], 0, dtype_of(t.elem_type)) for t in declared]
 
 
 def _prepended(row: Value, rows: Value) -> Value:
@@ -72,14 +87,20 @@ def _prepended(row: Value, rows: Value) -> Value:
 
 def _scanned(body: Body, states: Sequence[Value], inputs: Sequence[Value], backward: Sequence[int]) -> list[Value]:
     """The last states, and the other outputs stacked, for inputs that run along their first axes."""
-    if not inputs or len(backward) != len(inputs) or len(body.graph.output) < len(states):
-        raise b.reject("has inputs, directions and a body that do not match")
+    if not inputs or len(body.graph.output) < len(states):
+        raise b.reject("has inputs and a body that do not match")
     count = inputs[0].shape[0]
     for x in inputs:
         b.require(dims.eq(x.shape[0], count), "scans inputs of lengths ", count, " and ", x.shape[0])
     ordered = [b.flip(x, 0) if back else x for x, back in zip(inputs, backward, strict=True)]
-    stacked = len(body.graph.output) - len(states)
-    return b.for_loop(count, states, lambda i, *state: body(*state, *(x[i] for x in ordered)), stacked)
+
+    def step(i: Dim, *state: Value) -> list[Value]:
+        with b.trusted():
+            rows = [x[i] for x in ordered]
+        return body(*state, *rows)
+
+    with around_loop():
+        return b.for_loop(count, states, step, len(body.graph.output) - len(states))
 
 
 def _each(given: Ints, count: int) -> Sequence[int]:
@@ -123,4 +144,5 @@ def scan_batched(
         padded = [b.pad(x, [0] * x.rank, [longest - length, *[0] * (x.rank - 1)]) for x in results[carried:]]
         return results[:carried] + padded
 
-    return b.for_loop(batch, [], sample, len(body.graph.output))
+    with around_loop():
+        return b.for_loop(batch, [], sample, len(body.graph.output))

@@ -6,9 +6,9 @@ from anyshape import builder as b
 from anyshape import dims
 from anyshape.composites import activations, normalization, quantized
 from anyshape.dtypes import I32, I64, U8
-from anyshape.frontends.onnx.ops.attention import require_ranks
-from anyshape.frontends.onnx.ops.microsoft_attention import DOMAIN
-from anyshape.frontends.onnx.registry import operator
+from anyshape.frontends.onnx.operands import require_ranks
+from anyshape.frontends.onnx.ops.products import scaled_product
+from anyshape.frontends.onnx.registry import MICROSOFT, operator
 from anyshape.ir import Value
 
 
@@ -20,27 +20,27 @@ def _total(x: Value, *addends: Value | None) -> Value:
     return total
 
 
-@operator("Gelu", domain=DOMAIN)
+@operator("Gelu", domain=MICROSOFT)
 def gelu(x: Value) -> Value:
     return activations.gelu(x)
 
 
-@operator("BiasGelu", domain=DOMAIN)
+@operator("BiasGelu", domain=MICROSOFT)
 def bias_gelu(x: Value, bias: Value) -> Value:
     return b.cast(activations.gelu(_total(x, bias)), x.dtype)
 
 
-@operator("FastGelu", domain=DOMAIN)
+@operator("FastGelu", domain=MICROSOFT)
 def fast_gelu(x: Value, bias: Value | None = None) -> Value:
     return b.cast(activations.gelu(_total(x, bias), approximate=True), x.dtype)
 
 
-@operator("QuickGelu", domain=DOMAIN)
+@operator("QuickGelu", domain=MICROSOFT)
 def quick_gelu(x: Value, *, alpha: float = 1.702) -> Value:
     return activations.silu(x, alpha)
 
 
-@operator("BiasSplitGelu", domain=DOMAIN)
+@operator("BiasSplitGelu", domain=MICROSOFT)
 def bias_split_gelu(x: Value, bias: Value) -> Value:
     value, gate = b.split(_total(x, bias), -1, [x.shape[-1] // 2] * 2)
     return b.cast(value * activations.gelu(gate), x.dtype)
@@ -51,7 +51,7 @@ def _inverse_root_mean_square(x: Value, axes: normalization.Axes, epsilon: float
 
 
 @operator("SimplifiedLayerNormalization")
-@operator("SimplifiedLayerNormalization", domain=DOMAIN)
+@operator("SimplifiedLayerNormalization", domain=MICROSOFT)
 def simplified_layer_normalization(
     x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> tuple[Value, Value]:
@@ -60,7 +60,7 @@ def simplified_layer_normalization(
     return b.cast(y, scale.dtype), _inverse_root_mean_square(wide, axes, epsilon)
 
 
-@operator("SkipLayerNormalization", domain=DOMAIN)
+@operator("SkipLayerNormalization", domain=MICROSOFT)
 def skip_layer_normalization(
     x: Value, skip: Value, gamma: Value, beta: Value | None = None, bias: Value | None = None, *, epsilon: float = 1e-12
 ) -> tuple[Value, ...]:
@@ -70,7 +70,7 @@ def skip_layer_normalization(
     return b.cast(y, x.dtype), mean, normalization.inverse_deviation(variance, epsilon), b.cast(total, x.dtype)
 
 
-@operator("SkipSimplifiedLayerNormalization", domain=DOMAIN)
+@operator("SkipSimplifiedLayerNormalization", domain=MICROSOFT)
 def skip_simplified_layer_normalization(
     x: Value, skip: Value, gamma: Value, bias: Value | None = None, *, epsilon: float = 1e-12
 ) -> tuple[Value, ...]:
@@ -79,7 +79,7 @@ def skip_simplified_layer_normalization(
     return b.cast(y, x.dtype), b.full(inverse.shape, 0.0, inverse.dtype), inverse, b.cast(total, x.dtype)
 
 
-@operator("EmbedLayerNormalization", domain=DOMAIN)
+@operator("EmbedLayerNormalization", domain=MICROSOFT)
 def embed_layer_normalization(
     input_ids: Value,
     segment_ids: Value | None,
@@ -107,7 +107,7 @@ def embed_layer_normalization(
     return b.cast(y, words.dtype), lengths, b.cast(total, words.dtype)
 
 
-@operator("FusedMatMul", domain=DOMAIN)
+@operator("FusedMatMul", domain=MICROSOFT)
 def fused_matmul(
     left: Value,
     right: Value,
@@ -122,10 +122,11 @@ def fused_matmul(
         x = b.moveaxis(x, 0, -2) if batch_second else x
         return b.swapaxes(x, -1, -2) if transposed and x.rank > 1 else x
 
-    return b.matmul(arranged(left, transBatchA, transA), arranged(right, transBatchB, transB)) * alpha
+    product = scaled_product(arranged(left, transBatchA, transA), arranged(right, transBatchB, transB), alpha)
+    return b.cast(product, left.dtype)
 
 
-@operator("GatherBlockQuantized", domain=DOMAIN)
+@operator("GatherBlockQuantized", domain=MICROSOFT)
 def gather_block_quantized(
     data: Value,
     indices: Value,

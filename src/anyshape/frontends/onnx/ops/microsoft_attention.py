@@ -14,21 +14,20 @@ from anyshape.composites.normalization import rms_norm
 from anyshape.dims import Dim
 from anyshape.dtypes import I64
 from anyshape.errors import Unsupported
-from anyshape.frontends.onnx.ops.attention import require_ranks, rotate_heads, table_rows
-from anyshape.frontends.onnx.registry import Site, operator
+from anyshape.frontends.onnx.operands import require_ranks
+from anyshape.frontends.onnx.ops.attention import rotate_heads, table_rows
+from anyshape.frontends.onnx.registry import MICROSOFT, Site, operator
 from anyshape.ir import Value
 
-DOMAIN = "com.microsoft"
 
-
-def refuse(**features: object) -> None:
+def _refuse(**features: object) -> None:
     """Refuse any of these inputs that is given, and any of these attributes that is set."""
     for name, given in features.items():
         if isinstance(given, Value) or given:
             raise Unsupported(f"{b.current().origin} uses {name}, which is not supported")
 
 
-@operator("RotaryEmbedding", domain=DOMAIN)
+@operator("RotaryEmbedding", domain=MICROSOFT)
 def rotary_embedding(
     x: Value,
     position_ids: Value,
@@ -94,7 +93,7 @@ def _padded_attention(
     return merge_heads(b.cast(y, q.dtype))
 
 
-@operator("Attention", domain=DOMAIN)
+@operator("Attention", domain=MICROSOFT)
 def attention(
     x: Value,
     weights: Value,
@@ -114,7 +113,7 @@ def attention(
     past_present_share_buffer: int = 0,
     site: Site,
 ) -> tuple[Value, ...]:
-    refuse(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
+    _refuse(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
     require_ranks((3,), x)
     if len(qkv_hidden_sizes) not in (0, 3):
         raise b.reject(f"has {len(qkv_hidden_sizes)} qkv_hidden_sizes")
@@ -130,7 +129,7 @@ def attention(
     return (y,) if present is None else (y, present)
 
 
-@operator("MultiHeadAttention", domain=DOMAIN)
+@operator("MultiHeadAttention", domain=MICROSOFT)
 def multi_head_attention(
     q: Value,
     k: Value | None = None,
@@ -147,9 +146,8 @@ def multi_head_attention(
     scale: float = 0.0,
     mask_filter_value: float = -10000.0,
     unidirectional: int = 0,
-    site: Site,
 ) -> tuple[Value, ...]:
-    refuse(past_sequence_length=past_sequence_length, cache_indirection=cache_indirection, qk=site.wants(3))
+    _refuse(past_sequence_length=past_sequence_length, cache_indirection=cache_indirection)
     if q.rank == 5:
         q, k, v = (b.flatten(q[:, :, :, i], 2) for i in range(3))
     elif k is not None and k.rank == 5:
@@ -190,7 +188,7 @@ def _written(past: Value, new: Value, starts: Value, common: Dim, length: Dim) -
     return b.concat([b.narrow(past, 2, 0, common), b.where(index < 0, old, b.where(index < count, fresh, 0.0))], 2)
 
 
-@operator("GroupQueryAttention", domain=DOMAIN)
+@operator("GroupQueryAttention", domain=MICROSOFT)
 def group_query_attention(
     q: Value,
     k: Value | None,
@@ -228,8 +226,8 @@ def group_query_attention(
     k_quant_type: str = "NONE",
     v_quant_type: str = "NONE",
 ) -> tuple[Value, ...]:
-    refuse(k_scale=k_scale, v_scale=v_scale, k_quant_type=k_quant_type != "NONE", v_quant_type=v_quant_type != "NONE")
-    refuse(query_seqlens=query_seqlens, qk_output=qk_output, sliding_window_cache=sliding_window_cache)
+    _refuse(k_scale=k_scale, v_scale=v_scale, k_quant_type=k_quant_type != "NONE", v_quant_type=v_quant_type != "NONE")
+    _refuse(query_seqlens=query_seqlens, qk_output=qk_output, sliding_window_cache=sliding_window_cache)
     if k is None or v is None:
         require_ranks((3,), q)
         q, k, v = b.split(split_heads(q, num_heads + 2 * kv_num_heads), 1, [num_heads, kv_num_heads, kv_num_heads])

@@ -4,20 +4,18 @@ from __future__ import annotations
 
 from anyshape import builder as b
 from anyshape import dims
-from anyshape.composites import normalization, quantized
+from anyshape.composites import activations, normalization, quantized
 from anyshape.dtypes import F32, U8
 from anyshape.errors import Unsupported
 from anyshape.frontends.onnx.ops.quantization import dequantize_linear, quantize_linear
-from anyshape.frontends.onnx.registry import operator
+from anyshape.frontends.onnx.registry import MICROSOFT, operator
 from anyshape.ir import Value
 
-_DOMAIN = "com.microsoft"
-
-operator("QuantizeLinear", domain=_DOMAIN)(quantize_linear)
-operator("DequantizeLinear", domain=_DOMAIN)(dequantize_linear)
+operator("QuantizeLinear", domain=MICROSOFT)(quantize_linear)
+operator("DequantizeLinear", domain=MICROSOFT)(dequantize_linear)
 
 
-@operator("MatMulNBits", domain=_DOMAIN)
+@operator("MatMulNBits", domain=MICROSOFT)
 def matmul_n_bits(
     x: Value,
     weights: Value,
@@ -55,7 +53,7 @@ def matmul_n_bits(
     return y if bias is None else y + bias
 
 
-@operator("MatMulIntegerToFloat", domain=_DOMAIN)
+@operator("MatMulIntegerToFloat", domain=MICROSOFT)
 def matmul_integer_to_float(
     left: Value,
     right: Value,
@@ -70,7 +68,7 @@ def matmul_integer_to_float(
     return y if bias is None else y + bias
 
 
-@operator("DynamicQuantizeMatMul", domain=_DOMAIN)
+@operator("DynamicQuantizeMatMul", domain=MICROSOFT)
 def dynamic_quantize_matmul(
     x: Value, weights: Value, scale: Value, zero_point: Value | None = None, bias: Value | None = None
 ) -> Value:
@@ -78,7 +76,7 @@ def dynamic_quantize_matmul(
     return matmul_integer_to_float(steps, weights, x_scale, scale, x_zero, zero_point, bias)
 
 
-@operator("QGemm", domain=_DOMAIN)
+@operator("QGemm", domain=MICROSOFT)
 def quantized_gemm(
     left: Value,
     left_scale: Value,
@@ -110,7 +108,7 @@ def _quantized(y: Value, scale: Value, zero_point: Value | None, like: Value) ->
 
 
 def _register_binary(name: str, function: str) -> None:
-    @operator(name, domain=_DOMAIN)
+    @operator(name, domain=MICROSOFT)
     def binary(
         x: Value,
         x_scale: Value,
@@ -128,12 +126,12 @@ _register_binary("QLinearAdd", "add")
 _register_binary("QLinearMul", "mul")
 
 
-@operator("QLinearSigmoid", domain=_DOMAIN)
+@operator("QLinearSigmoid", domain=MICROSOFT)
 def sigmoid(x: Value, x_scale: Value, x_zero: Value | None, scale: Value, zero_point: Value | None = None) -> Value:
     return _quantized(b.sigmoid(_real(x, x_scale, x_zero)), scale, zero_point, x)
 
 
-@operator("QLinearLeakyRelu", domain=_DOMAIN)
+@operator("QLinearLeakyRelu", domain=MICROSOFT)
 def leaky_relu(
     x: Value,
     x_scale: Value,
@@ -143,11 +141,10 @@ def leaky_relu(
     *,
     alpha: float = 0.01,
 ) -> Value:
-    real = _real(x, x_scale, x_zero)
-    return _quantized(b.where(real < 0, real * alpha, real), scale, zero_point, x)
+    return _quantized(activations.leaky_relu(_real(x, x_scale, x_zero), alpha), scale, zero_point, x)
 
 
-@operator("QLinearSoftmax", domain=_DOMAIN)
+@operator("QLinearSoftmax", domain=MICROSOFT)
 def softmax(
     x: Value, x_scale: Value, x_zero: Value | None, scale: Value, zero_point: Value, *, opset: int, axis: int = -1
 ) -> Value:
@@ -156,7 +153,7 @@ def softmax(
     return _quantized(b.reshape(normalization.softmax(rows, axis), x.shape), scale, zero_point, x)
 
 
-@operator("QLinearGlobalAveragePool", domain=_DOMAIN)
+@operator("QLinearGlobalAveragePool", domain=MICROSOFT)
 def global_average_pool(
     x: Value, x_scale: Value, x_zero: Value, scale: Value, zero_point: Value, *, channels_last: int = 0
 ) -> Value:
@@ -164,7 +161,7 @@ def global_average_pool(
     return _quantized(b.mean(_real(x, x_scale, x_zero), spatial, keepdims=True), scale, zero_point, x)
 
 
-@operator("QLinearConcat", domain=_DOMAIN)
+@operator("QLinearConcat", domain=MICROSOFT)
 def concat(scale: Value, zero_point: Value, *inputs: Value, axis: int) -> Value:
     if len(inputs) % 3:
         raise b.reject("needs a scale and a zero point for each tensor")

@@ -112,7 +112,8 @@ def total(first: Value, *rest: Value) -> Value:
 
 @operator("Mean")
 def mean(first: Value, *rest: Value) -> Value:
-    return total(first, *rest) / (1 + len(rest))
+    wide = [b.cast(x, x.dtype.arithmetic) for x in (first, *rest)]
+    return b.cast(total(*wide) / len(wide), first.dtype)
 
 
 @operator("Clip")

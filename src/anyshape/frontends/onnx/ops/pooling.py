@@ -79,5 +79,4 @@ def global_max_pool(x: Value) -> Value:
 
 @operator("GlobalLpPool", since=2)
 def global_lp_pool(x: Value, *, p: int = 2) -> Value:
-    total = b.reduce("add", b.absolute(b.cast(x, x.dtype.arithmetic)) ** p, range(2, x.rank), keepdims=True)
-    return b.cast(b.sqrt(total) if p == 2 else total ** (1 / p), x.dtype)
+    return pool.p_norm(x, p, lambda powers: b.reduce("add", powers, range(2, x.rank), keepdims=True))

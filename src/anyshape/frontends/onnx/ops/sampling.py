@@ -12,6 +12,7 @@ from anyshape.composites import grid_sample as grids
 from anyshape.composites.convolution import window_coordinates
 from anyshape.dims import Dim, DimLike
 from anyshape.dtypes import I64
+from anyshape.frontends.onnx.operands import require_ranks
 from anyshape.frontends.onnx.registry import Site, operator
 from anyshape.ir import Value
 
@@ -26,7 +27,8 @@ def grid_sample(
 @operator("AffineGrid", since=20)
 def affine_grid(theta: Value, size: Value, *, align_corners: int = 0, site: Site) -> Value:
     """Where shapes do not tell two spatial axes from three, the declared rank of the result does."""
-    known = [n.value for n in (size.size - 2, *theta.shape[1:2], theta.shape[-1] - 1) if n.value is not None]
+    require_ranks((3,), theta)
+    known = [n.value for n in (size.size - 2, theta.shape[1], theta.shape[2] - 1) if n.value is not None]
     return grids.affine_grid(
         theta, b.read_list(size, known[0] + 2 if known else site.ranks[0])[2:], bool(align_corners)
     )
@@ -81,7 +83,8 @@ def roi_align(
     cell = (end - start if centred else b.maximum(end - start, 1)) / b.constant(cells, x.dtype)
 
     def one_region(i: Dim) -> list[Value]:
-        image, first, size = (b.narrow(v, 0, i, 1) for v in (images, start, cell))
+        with b.trusted():
+            image, first, size = (b.narrow(v, 0, i, 1) for v in (images, start, cell))
         counts = [dims.maximum(n, 0) for n in b.read_list(b.cast(b.ceil(size), I64))]
         b.require(
             dims.product(counts) <= dims.MAX_EXTENT, "samples a cell ", dims.product(counts), " times", kind="value"
@@ -110,10 +113,12 @@ def max_roi_pool(x: Value, regions: Value, *, pooled_shape: Sequence[int], spati
     cell = b.maximum(end - start + 1, 1) / b.constant(pooled_shape, regions.dtype)
 
     def one_region(i: Dim) -> list[Value]:
-        y, covered = b.take(x, images[i], 0, checked=False), []
+        with b.trusted():
+            image, corner, sizes = images[i], start[i], cell[i]
+        y, covered = b.take(x, image, 0, checked=False), []
         for axis, count in enumerate(pooled_shape):
             index, at = b.cast(b.iota(count, 0, 2), regions.dtype), b.cast(b.iota(y.shape[1]), regions.dtype)
-            first, size = start[i, axis], cell[i, axis]
+            first, size = corner[axis], sizes[axis]
             inside = (at >= b.floor(index * size) + first) & (at < b.ceil((index + 1) * size) + first)
             y = b.reduce("max", b.where(inside, b.swapaxes(y, 1, 2)[:, :, None], -math.inf), 3)
             covered.append(b.reduce("max", inside, 1))
