@@ -94,6 +94,12 @@ def half(q, k, v, keep, _):
     return b.matmul(b.cast(softmax(b.cast(s, F32)), F16), v)
 
 
+def blanked(where):
+    return lambda q, k, v, keep, _: b.matmul(
+        b.where(where(keep), 0.0, softmax(hidden(b.matmul(q, flip(k)), keep, _))), v
+    )
+
+
 FORMS = {
     "divided": scored(lambda s, *_: s / 3.0),
     "scaled operands": scaled_operands,
@@ -112,6 +118,7 @@ FORMS = {
     "capped": scored(lambda s, _, bias: b.tanh(s / 2.0) * 2.0 + bias),
     "NaN zeroed": scored(hidden, zero_nan),
     "masked rows zeroed": scored(hidden, safe_softmax),
+    "rows zeroed by their mask": blanked(lambda keep: ~b.reduce("max", keep, -1, keepdims=True)),
     "JAX": scored(hidden, jax_softmax),
     "merged heads": merged_heads,
     "sequence first": sequence_first,
@@ -138,6 +145,7 @@ OTHERS = {
     "any masked zeroed": scored(
         hidden, lambda s: b.where(b.reduce("max", b.equal(s, -math.inf), -1, keepdims=True), 0.0, softmax(s))
     ),
+    "single weights zeroed": blanked(lambda keep: ~keep),
     "weights returned": lambda q, k, v, *_: (b.matmul(w := softmax(b.matmul(q, flip(k))), v), w),
 }
 
@@ -162,6 +170,11 @@ def fused(form, inputs=INPUTS, sizes=((2, 3, 7), (1, 1, 1), (1, 4, 2), (2, 0, 3)
 @pytest.mark.parametrize("name", FORMS)
 def test_form(name):
     assert len(fused(FORMS[name])) == 1
+
+
+def test_small_fixed_shapes():
+    inputs = [spec.replace("n,", "1,").replace("s,", "2,") for spec in INPUTS]
+    assert len(fused(FORMS["divided"], inputs, [(1, 2, 3)])) == 1
 
 
 @pytest.mark.parametrize("name", GROUPED)

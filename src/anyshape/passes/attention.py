@@ -26,7 +26,8 @@ _PASSED_THROUGH = (prims.Map, prims.Cast, prims.Reduce, *prims.VIEWS)
 class _Match:
     """`steps` lead from the product to the scores. Each is a value, and which of its operands the step before is.
 
-    A flipped product is `k @ q.T`, and a flipped result is `v.T @ weights.T`.
+    A flipped product is `k @ q.T`, and a flipped result is `v.T @ weights.T`. Weights are 0 where `blank`
+    holds, which does not depend on the scores.
     """
 
     product: Value
@@ -35,6 +36,7 @@ class _Match:
     scores: Value
     zeroed: Zeroed
     result_flipped: bool
+    blank: Value | None
 
 
 def recognise_attention(graph: Graph) -> Graph:
@@ -83,6 +85,11 @@ def _before_flip(x: Value) -> Value | None:
 def _match(product: Value, consumer: Node, between: set[Value]) -> _Match | None:
     left, right = consumer.operands
     weights = left if right not in between else None if left in between else _before_flip(right)
+    blank = None
+    if weights is not None and function_of(weights) == "select":
+        condition, zero, kept = weights.operands
+        if condition not in between and b.splat_of(zero) == 0:
+            blank, weights = condition, kept
     found = None if weights is None else softmax_operand(weights)
     if weights is None or found is None or weights.shape[-2:] != found[0].shape[-2:]:
         return None
@@ -107,7 +114,7 @@ def _match(product: Value, consumer: Node, between: set[Value]) -> _Match | None
             return None
         steps.insert(0, (x, inside[0]))
         x = x.operands[inside[0]]
-    return _Match(product, x is not product, steps, *found, right in between)
+    return _Match(product, x is not product, steps, *found, right in between, blank)
 
 
 @dataclass
@@ -179,6 +186,11 @@ def _fuse(match: _Match, consumer: Node, new: Rebuilder) -> Value | None:
     if ungrouped(k).shape[1] is ungrouped(v).shape[1]:
         k, v = ungrouped(k), ungrouped(v)
     y = attend(scores.q, k, v, scores.scale, scores.softcap, scores.masking, match.zeroed)
+    if match.blank is not None:
+        # Only whole rows of weights can be cleared in the result instead.
+        if new[match.blank].shape != shape or (rows := _beside(new[match.blank], heads, shape, False)).shape[3] != 1:
+            return None
+        y = b.where(rows, 0.0, y)
     result = consumer.results[0]
     y = b.cast(b.swapaxes(y, 2, 3) if match.result_flipped else y, result.dtype)
     return b.reshape(y, map(new.dim, result.type.shape))

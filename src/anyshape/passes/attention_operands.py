@@ -64,7 +64,9 @@ def choose_heads(q: Value, k: Value, score_shapes: Sequence[Shape]) -> Shape:
 def regrouped(x: Value, heads: Shape) -> Value:
     """`x` with its leading axes, if it has any, reshaped to `heads`. What is a repeat stays one where it can."""
     shape = (*heads, *x.shape[-2:])
-    if x.rank == 2 or x.shape == shape:
+    if x.shape == shape:
+        return x
+    if x.rank == 2:
         return b.broadcast_to(x, shape)
     source, leading = unrepeated(x), x.shape[:-2]
     cut = next((i for i in range(len(leading) + 1) if dims.product(leading[:i]) is heads[0]), None)

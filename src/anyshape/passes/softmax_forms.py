@@ -76,7 +76,12 @@ def _reduces(x: Value, combine: str, rows: Value) -> bool:
 
 
 def _reciprocal_operand(x: Value) -> Value | None:
-    return unwrapped(x.operands[1]) if function_of(x) == "div" and b.splat_of(x.operands[0]) == 1 else None
+    return unwrapped(x.operands[1]) if function_of(x) == "div" and _is_ones(x.operands[0]) else None
+
+
+def _is_ones(x: Value) -> bool:
+    """A small broadcast is folded into a constant, which is no longer a splat."""
+    return bool((x.prim.data.array == 1).all()) if isinstance(x.prim, prims.Constant) else b.splat_of(x) == 1
 
 
 def _without_initial(peak: Value) -> Value:
