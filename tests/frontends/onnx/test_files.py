@@ -131,9 +131,11 @@ def test_nodes_may_come_in_any_order():
     np.testing.assert_array_equal(interpreted(graph)(floats(3))[0], 0)
 
 
-def test_text_with_windows_line_ends_under_an_odd_name(tmp_path):
+@pytest.mark.parametrize("newline", ["\r\n", "\r"])
+def test_text_with_other_line_ends_under_an_odd_name(tmp_path, newline):
     path = tmp_path / "моя модель.ONNXTXT"
-    path.write_text(onnx.printer.to_text(model("(float[N] x) => (y) { y = Neg(x) }")), "utf-8-sig", newline="\r\n")
+    text = "# A comment.\n" + onnx.printer.to_text(model("(float[N] x) => (y) { y = Neg(x) }"))
+    path.write_text(text, "utf-8-sig", newline=newline)
     assert load(path).input_names == ("x",)
     path.write_text("main (float[N] x) => {")
     with pytest.raises(InvalidModel, match="not valid ONNX text"):
@@ -144,6 +146,16 @@ def test_metadata_is_kept():
     proto = model("(float[N] x) => (y) { y = Neg(x) }")
     helper.set_model_props(proto, {"character": "abc"})
     assert load(proto).metadata == {"onnx.graph_name": "main", "character": "abc"}
+
+
+def test_names_must_be_utf_8_but_metadata_need_not():
+    proto = model("(float[dim] put) => (out) { out = Neg(put) }")
+    helper.set_model_props(proto, {"note": "cafe"})
+    data = proto.SerializeToString()
+    assert load(data.replace(b"cafe", b"caf\xe9")).metadata["note"] == "caf\ufffd"
+    for name in (b"dim", b"put", b"out", b"Neg"):
+        with pytest.raises(InvalidModel, match="is not UTF-8"):
+            load(data.replace(name, b"\xe9\xe9\xe9"))
 
 
 def test_weights_are_not_copied(tmp_path):

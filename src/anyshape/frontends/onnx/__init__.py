@@ -6,7 +6,7 @@ import onnx
 
 from anyshape import builder as b
 from anyshape.errors import InvalidModel, Unsupported
-from anyshape.frontends.onnx.files import Source, read_model
+from anyshape.frontends.onnx.files import Source, read_model, require_text
 from anyshape.frontends.onnx.importer import Importer
 from anyshape.frontends.onnx.ordering import given_names
 from anyshape.frontends.onnx.survey import check_support
@@ -19,6 +19,7 @@ def load(source: Source, options: b.ImportOptions | None = None) -> Graph:
     options = options or b.ImportOptions()
     model, tensors = read_model(source)
     outputs = _output_names(model.graph, options)
+    require_text("output name", *outputs)
     check_support(model, outputs)
     constants = set(given_names(model.graph)[len(model.graph.input) :]).difference(options.fed)
     specs = [_input(info) for info in model.graph.input if info.name not in constants]
@@ -55,6 +56,7 @@ def _input(info: onnx.ValueInfoProto) -> b.InputSpec:
     if len(tensor.shape.dim) > MAX_RANK:
         raise Unsupported(f"input '{info.name}' has rank {len(tensor.shape.dim)}, and the limit is {MAX_RANK}")
     shape = [d.dim_value if d.HasField("dim_value") else d.dim_param for d in tensor.shape.dim]
+    require_text("input or dimension name", info.name, *shape)
     return b.InputSpec(info.name, dtype_of(tensor.elem_type), shape if tensor.HasField("shape") else None)
 
 
@@ -70,4 +72,11 @@ def _metadata(model: onnx.ModelProto) -> dict[str, str]:
         "graph_doc_string": model.graph.doc_string,
     }
     described = {f"onnx.{name}": text for name, text in fields.items() if text}
-    return described | {entry.key: entry.value for entry in model.metadata_props}
+    return {
+        _readable(key): _readable(text)
+        for key, text in (*described.items(), *((entry.key, entry.value) for entry in model.metadata_props))
+    }
+
+
+def _readable(text: str | bytes) -> str:
+    return text.decode(errors="replace") if isinstance(text, bytes) else text

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 from pathlib import Path
 
@@ -63,7 +64,7 @@ def _refuse_other_formats(data: memoryview) -> None:
 def _from_text(data: memoryview) -> onnx.ModelProto:
     """Either ONNX's own syntax or protobuf's, since tools write both under this suffix."""
     try:
-        text = str(data, "utf-8-sig").replace("\r\n", "\n")
+        text = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read()
     except UnicodeDecodeError:
         raise InvalidModel("this is not UTF-8 text; a binary model's name ends in .onnx") from None
     depth = 0
@@ -79,6 +80,13 @@ def _from_text(data: memoryview) -> onnx.ModelProto:
         detail = error.args[0] if error.args else ""
         detail = detail.decode(errors="replace") if isinstance(detail, bytes) else str(detail)
         raise InvalidModel(f"this is not valid ONNX text: {detail[:500]}") from None
+
+
+def require_text(what: str, *names: object) -> None:
+    """Protobuf gives bytes for a string that is not UTF-8."""
+    for name in names:
+        if isinstance(name, bytes):
+            raise InvalidModel(f"the {what} {name!r} is not UTF-8 text")
 
 
 def _checked(model: onnx.ModelProto) -> onnx.ModelProto:

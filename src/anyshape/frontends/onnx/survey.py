@@ -8,6 +8,7 @@ from onnx import ModelProto, NodeProto
 
 from anyshape.errors import InvalidModel, Unsupported
 from anyshape.frontends.onnx import functions, registry
+from anyshape.frontends.onnx.files import require_text
 from anyshape.frontends.onnx.ordering import describe, needed_nodes, subgraphs
 
 MAX_NODES = 1_000_000
@@ -30,6 +31,7 @@ def check_support(model: ModelProto, outputs: Sequence[str]) -> None:
             for graph in subgraphs(node):
                 total += expanded_size(graph.node, [info.name for info in graph.output], opsets, depth + 1)
             domain, name, _ = key = functions.domain_of(node), node.op_type, node.overload
+            require_text("operator name", domain, name)
             if not domain and domain not in opsets and model.ir_version >= 3:
                 raise InvalidModel(f"the model names no opset for {describe(node)}; the file may be truncated")
             opset = opsets.get(domain, 1)

@@ -100,7 +100,7 @@ class TensorReader:
             raise InvalidModel(
                 f"tensor '{name}' is stored in the external file '{location}'; compile the model by its path"
             )
-        if not location or "\0" in location:
+        if not location or not isinstance(location, str) or "\0" in location:
             raise InvalidModel(f"tensor '{name}' is stored externally, but names no file")
         folder = self._folder.resolve()
         path = Path(os.path.realpath(folder / location))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
 from anyshape import builder as b
 from anyshape import dims
@@ -12,7 +11,7 @@ from anyshape.composites.attention import merge_heads, split_heads
 from anyshape.composites.causality import causal_mask
 from anyshape.composites.masking import Masking
 from anyshape.dims import Dim
-from anyshape.dtypes import BOOL, F64, I64
+from anyshape.dtypes import BOOL, F64
 from anyshape.frontends.onnx.importer import Body
 from anyshape.frontends.onnx.operands import require_ranks
 from anyshape.frontends.onnx.registry import Site, operator
@@ -133,13 +132,10 @@ def rotate_heads(x: Value, heads: dims.DimLike, cos: Value, sin: Value, width: i
     return merge_heads(y) if x.rank == 3 else y
 
 
-def table_rows(tables: Sequence[Value], positions: Value) -> list[Value]:
-    """The row of each `[positions, pairs]` table at each position, which must be in it."""
-    require_ranks((2,), *tables)
-    positions = b.cast(positions, I64)
-    return [
-        b.take(table, b.checked_index(positions, table.shape[0], negative=False), 0, checked=False) for table in tables
-    ]
+def table_rows(table: Value, positions: Value) -> Value:
+    """The row of a matrix at each position, which must be in it."""
+    require_ranks((2,), table)
+    return b.take(table, b.checked_index(positions, table.shape[0], negative=False), 0, checked=False)
 
 
 @operator("RotaryEmbedding", since=23)
@@ -154,5 +150,5 @@ def rotary_embedding(
     rotary_embedding_dim: int = 0,
 ) -> Value:
     if position_ids is not None:
-        cos, sin = table_rows((cos, sin), position_ids)
+        cos, sin = table_rows(cos, position_ids), table_rows(sin, position_ids)
     return rotate_heads(x, num_heads, cos, sin, rotary_embedding_dim, interleaved)

@@ -7,6 +7,7 @@ from anyshape import dims
 from anyshape.composites import activations, normalization, quantized
 from anyshape.dtypes import I32, I64, U8
 from anyshape.frontends.onnx.operands import require_ranks
+from anyshape.frontends.onnx.ops.attention import table_rows
 from anyshape.frontends.onnx.ops.products import scaled_product
 from anyshape.frontends.onnx.registry import MICROSOFT, operator
 from anyshape.ir import Value
@@ -94,14 +95,11 @@ def embed_layer_normalization(
     epsilon: float = 1e-12,
     mask_index_type: int = 1,
 ) -> tuple[Value, ...]:
-    def rows(table: Value, ids: Value) -> Value:
-        return b.take(table, b.checked_index(ids, table.shape[0], negative=False), 0, checked=False)
-
-    require_ranks((2,), input_ids, words, positions)
+    require_ranks((2,), input_ids, positions)
     batch, length = input_ids.shape
-    placed = b.narrow(positions, 0, 0, length) if position_ids is None else rows(positions, position_ids)
-    segment = None if segment_ids is None or segments is None else rows(segments, segment_ids)
-    total = _total(rows(words, input_ids), placed, segment)
+    placed = b.narrow(positions, 0, 0, length) if position_ids is None else table_rows(positions, position_ids)
+    segment = None if segment_ids is None or segments is None else table_rows(segments, segment_ids)
+    total = _total(table_rows(words, input_ids), placed, segment)
     lengths = b.full((batch,), 0, I32) if mask is None else b.reduce("add", b.cast(b.equal(mask, 1), I32), 1)
     y = normalization.layer_norm(total, -1, gamma, beta, epsilon)
     return b.cast(y, words.dtype), lengths, b.cast(total, words.dtype)

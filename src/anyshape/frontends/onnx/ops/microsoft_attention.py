@@ -44,7 +44,7 @@ def rotary_embedding(
     require_ranks((3, 4), x)
     if position_ids.rank < 2:
         position_ids = b.reshape(b.cast(position_ids, I64), ()) + b.iota(x.shape[-2], 1, 2)
-    cos, sin = table_rows((cos, sin), position_ids)
+    cos, sin = table_rows(cos, position_ids), table_rows(sin, position_ids)
     heads = num_heads or x.shape[-1] // (2 * cos.shape[-1])
     return rotate_heads(x, heads, cos, sin, rotary_embedding_dim, interleaved)
 
@@ -257,8 +257,8 @@ def group_query_attention(
     if do_rotary:
         if cos is None or sin is None:
             raise b.reject("rotates without cos_cache and sin_cache")
-        tables = table_rows((cos, sin), places if position_ids is None else position_ids)
-        q, k = (composite.rotary(x, tables[0][:, None], tables[1][:, None], bool(rotary_interleaved)) for x in (q, k))
+        cos, sin = (table_rows(t, places if position_ids is None else position_ids)[:, None] for t in (cos, sin))
+        q, k = (composite.rotary(x, cos, sin, bool(rotary_interleaved)) for x in (q, k))
     common, length = dims.minimum(first, room), dims.maximum(total, room)
     present = [_written(past, new, starts, common, length) for past, new in ((past_key, k), (past_value, v))]
     k, v = (b.narrow(cache, 2, 0, total) for cache in present)
