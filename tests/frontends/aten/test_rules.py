@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 
+import anyshape
 from anyshape import builder as b
+from anyshape.errors import InvalidInput
 from anyshape.frontends import aten
 from anyshape.interpreter import interpret
 from anyshape.passes.decompose import decompose
@@ -81,3 +83,23 @@ def test_fused_encoder_layer(gelu, norm_first, mask_type):
 
     (got,) = interpret(decompose(trace(layer, "float32[3,5,4]")), [x.numpy()])
     np.testing.assert_allclose(got, getattr(torch.ops.aten, name)(x, *arguments), atol=1e-4)
+
+
+def test_a_long_running_sum_does_not_drift():
+    x = torch.full((100_000,), 0.1)
+    (got,) = interpret(trace(lambda x: aten.call("cumsum", "", x, 0), "float32[n]"), [x.numpy()])
+    np.testing.assert_array_equal(got, x.cumsum(0))
+
+
+def test_grouped_product():
+    weights = torch.arange(96.0).reshape(3, 4, 8)
+    graph = trace(
+        lambda x, ends: aten.call("_grouped_mm", "", x, b.constant(weights.numpy()), ends), "float32[n,4]", "int32[3]"
+    )
+    model = anyshape.compile(graph)
+    for ends in ([2, 2, 5], [0, 1, 1], [3, 9, 17]):
+        x, ends = torch.arange(4.0 * ends[-1]).reshape(-1, 4), torch.tensor(ends, dtype=torch.int32)
+        np.testing.assert_array_equal(model(x.numpy(), ends.numpy())[0], torch._grouped_mm(x, weights, ends))
+    for ends in ([2, 1, 5], [1, 2, 6]):
+        with pytest.raises(InvalidInput):
+            model(np.ones((5, 4), np.float32), np.array(ends, np.int32))

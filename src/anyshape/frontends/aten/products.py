@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from anyshape import builder as b
 from anyshape.composites import attention as shared
 from anyshape.composites import einsum as contraction
+from anyshape.dims import Dim
 from anyshape.dtypes import BOOL, I32
 from anyshape.errors import Unsupported
 from anyshape.frontends.aten.promotion import Scalar, convert, promote, same_dtype, widen
@@ -45,6 +46,22 @@ def addbmm(bias: Value, x: Value, y: Value, beta: Scalar = 1, alpha: Scalar = 1)
 def linear(x: Value, weight: Value, bias: Value | None = None) -> Value:
     columns = b.swapaxes(weight, 0, 1) if weight.rank == 2 else weight
     return b.matmul(x, columns) if bias is None else addmm(bias, x, columns)
+
+
+@rule("_grouped_mm", "transformers::grouped_mm_fallback")
+def grouped_matmul(x: Value, weights: Value, ends: Value | None = None) -> Value:
+    """Each run of rows times a matrix of its own, as in a mixture of experts. Rows after the last run give zeros."""
+    if ends is None or (x.rank, weights.rank) != (2, 3):
+        raise Unsupported(
+            f"{b.current().origin} is supported for rows and a stack of matrices, not {x.type} by {weights.type}"
+        )
+
+    def multiply(group: Dim, done: Value) -> list[Value]:
+        start, end = done.shape[0], b.read_scalar(ends[group])
+        return [b.concat([done, b.matmul(b.narrow(x, 0, start, end - start), weights[group])], 0)]
+
+    (y,) = b.for_loop(ends.shape[0], [b.full((0, weights.shape[2]), 0, x.dtype)], multiply)
+    return b.pad(y, (0, 0), (x.shape[0] - y.shape[0], 0))
 
 
 @rule("bilinear")

@@ -10,7 +10,7 @@ from anyshape import dims
 from anyshape.composites import normalization
 from anyshape.composites.unique import unique
 from anyshape.dims import DimLike
-from anyshape.dtypes import BOOL, I64, U8, DType
+from anyshape.dtypes import BOOL, F32, F64, I64, U8, DType
 from anyshape.frontends.aten.promotion import ON_BOOL, Scalar, convert, floating, need_float, widen
 from anyshape.frontends.aten.registry import call, rule
 from anyshape.frontends.aten.scalars import literal
@@ -39,8 +39,10 @@ def _total(combine: str) -> Callable[..., Value]:
 
 def _running(combine: str) -> Callable[..., Value]:
     def scan(x: Value, dim: int, dtype: DType | None = None) -> Value:
+        """PyTorch accumulates float32 in float64 here. A long sum in float32 would drift by whole percents."""
         x = _accumulator(x, dtype)
-        return b.cast(b.scan(combine, widen(x), dim), x.dtype) if x.rank else x
+        wide = b.cast(x, F64) if x.dtype is F32 else widen(x)
+        return b.cast(b.scan(combine, wide, dim), x.dtype) if x.rank else x
 
     return scan
 
