@@ -1,8 +1,10 @@
 """Every model of the zoo, compiled once with default options, against ONNX Runtime at several shapes."""
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
+from onnx import helper
 
 import anyshape
 from anyshape.frontends.onnx import load
@@ -62,8 +64,8 @@ CALLS = {
     "magika": files,
 }
 TOLERANCE = 1e-4
-# The benchmark's bounds, for a vocoder that amplifies rounding and for 8-bit activations.
-LOOSER = {"piper": 1e-3, "minilm_int8": 0.1}
+# The benchmark's bound, for a vocoder that amplifies rounding.
+LOOSER = {"piper": 1e-3}
 QUANTISED_FROM = {"minilm_int8": "minilm"}
 
 
@@ -88,25 +90,53 @@ def distance(ours, theirs):
     return np.linalg.norm(ours - theirs) / max(np.linalg.norm(theirs), np.finfo(np.float32).tiny)
 
 
-def peer(name):
+def peer(source):
     options = onnxruntime.SessionOptions()
     # Without VNNI, its 8-bit products saturate unless it is asked for exact ones.
     options.add_session_config_entry("session.x64quantprecision", "1")
-    return onnxruntime.InferenceSession(zoo.path(name), options)
+    return onnxruntime.InferenceSession(source, options)
+
+
+def errors_of(name, results):
+    errors = [max(map(distance, ours, theirs)) for ours, theirs in results]
+    print(f"{name}: relative L2 error at {len(errors)} shapes: median {np.median(errors):.1e}, worst {max(errors):.1e}")
+    return errors
 
 
 def test_matches_onnxruntime(name, model):
-    calls, session = CALLS[name](), peer(name)
+    calls, session = CALLS[name](), peer(zoo.path(name))
     results = [(model(**feeds), session.run(None, feeds)) for feeds in calls]
-    errors = [max(map(distance, ours, theirs)) for ours, theirs in results]
-    print(f"{name}: relative L2 error at {len(calls)} shapes: median {np.median(errors):.1e}, worst {max(errors):.1e}")
-    assert max(errors) <= LOOSER.get(name, TOLERANCE), errors
+    errors = errors_of(name, results)
     if name not in QUANTISED_FROM:
+        assert max(errors) <= LOOSER.get(name, TOLERANCE), errors
         return
-    # A difference in the last bit can move a value by a whole step, and later layers spread that: ONNX Runtime differs
-    # from itself by 0.09 when its optimiser is off. So some calls must match, and all be as close to the float model.
+    # A difference in the last bit can move an activation by a whole step, and later layers amplify that: with its
+    # optimiser off, ONNX Runtime is up to 0.14 from itself. So some calls must match, all must be as close to the float
+    # model, and the next test holds every stage of every call to the tolerance.
     assert sum(error <= TOLERANCE for error in errors) >= len(errors) / 4, errors
-    exact = peer(QUANTISED_FROM[name])
+    exact = peer(zoo.path(QUANTISED_FROM[name]))
     for feeds, (ours, theirs) in zip(calls, results, strict=True):
         (truth,) = exact.run(None, feeds)
         assert distance(ours[0], truth) <= 1.25 * distance(theirs[0], truth)
+
+
+@pytest.mark.parametrize("quantised", QUANTISED_FROM)
+def test_every_stage_matches_when_both_quantise_the_same_numbers(quantised):
+    proto = onnx.load(zoo.path(quantised))
+    quantisers = [node for node in proto.graph.node if node.op_type == "DynamicQuantizeLinear"]
+    stages = list(dict.fromkeys(node.input[0] for node in quantisers))
+    proto.graph.output.extend(helper.make_tensor_value_info(stage, onnx.TensorProto.FLOAT, None) for stage in stages)
+    session = peer(proto.SerializeToString())
+    calls = [(feeds, session.run(stages, feeds), session.run(None, feeds)) for feeds in CALLS[quantised]()]
+    for node in quantisers:
+        node.input[0] += " given"
+    for stage, x in zip(stages, calls[0][1], strict=True):
+        proto.graph.input.append(
+            helper.make_tensor_value_info(f"{stage} given", onnx.TensorProto.FLOAT, ["b", "s", x.shape[2]])
+        )
+    model = anyshape.compile(proto)
+    results = [
+        (model(**feeds, **{f"{stage} given": x for stage, x in zip(stages, given, strict=True)}), theirs)
+        for feeds, given, theirs in calls
+    ]
+    assert max(errors_of(f"{quantised} in {len(stages)} stages", results)) <= TOLERANCE
