@@ -24,10 +24,10 @@ from tests.fuzz.moves import MOVES
 
 
 def generate(seed):
-    """A generator with its graph, and the values to check: those that nothing uses, and a few others."""
+    """A generator with its graph, and the values to check: the last, those that nothing uses, and a few others."""
     g = Generator(seed)
     g.grow(MOVES, g.randint(5, 40))
-    used = {name for node in g.nodes for name in node.input}
+    used = {name for node in g.nodes for name in node.input} - {g.values[-1].name}
     return g, [x for x in dict.fromkeys(g.values) if x.name not in used or g.random() < 0.1]
 
 
