@@ -1,5 +1,8 @@
 """Comparing compiled code with the interpreter."""
 
+import ctypes
+import mmap
+
 import numpy as np
 import pytest
 
@@ -13,6 +16,18 @@ from anyshape.targets.cpu import build
 def compiled(graph, target="host"):
     """An x86 level means the host on other machines."""
     return anyshape.compile(graph, target=target if build.host().architecture == "x86_64" else "host")
+
+
+def before_a_guard_page(array):
+    """A copy that ends where readable memory does, so that reading past it is a crash."""
+    size = -(-array.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+    memory = np.frombuffer(mmap.mmap(-1, size + mmap.PAGESIZE), np.uint8)
+    assert (
+        ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + size), ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
+    )
+    copy = memory[size - array.nbytes : size].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
 
 
 def agree(model, graph, inputs, exactly=False):

@@ -3,8 +3,6 @@
 python -m tests.fuzz.hunt FIRST COUNT      prints each failure, shrunk
 """
 
-import ctypes
-import mmap
 import multiprocessing
 import os
 import sys
@@ -19,6 +17,7 @@ from anyshape import builder as b
 from anyshape.frontends.onnx import load
 from anyshape.interpreter import interpret
 from anyshape.passes.decompose import decompose
+from tests.compiled import before_a_guard_page
 from tests.fuzz.generator import Generator
 from tests.fuzz.moves import MOVES
 
@@ -42,18 +41,6 @@ def _peer(model):
         return None
 
 
-def _before_a_guard_page(array):
-    """A copy that ends where readable memory does, so that reading past it is a crash."""
-    size = -(-array.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
-    memory = np.frombuffer(mmap.mmap(-1, size + mmap.PAGESIZE), np.uint8)
-    assert (
-        ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + size), ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
-    )
-    copy = memory[size - array.nbytes : size].view(array.dtype).reshape(array.shape)
-    copy[...] = array
-    return copy
-
-
 def check(g, outputs):
     model = g.model(outputs)
     compiled, graph, peer = (
@@ -62,7 +49,7 @@ def check(g, outputs):
         _peer(model),
     )
     for point, feeds in enumerate(g.feeds):
-        results = compiled(*map(_before_a_guard_page, feeds.values()))
+        results = compiled(*map(before_a_guard_page, feeds.values()))
         oracles = {"the interpreter": interpret(graph, list(feeds.values()))}
         # ONNX Runtime mishandles empty tensors in several operators.
         if peer and all(x.size[point] for x in g.made):

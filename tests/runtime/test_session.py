@@ -38,6 +38,24 @@ def test_the_cache_is_appended_in_place():
     assert len(addresses) <= 12
 
 
+def test_a_cache_that_a_branch_extends_is_appended_in_place_too():
+    def merged(cached, new, past):
+        (present,) = b.cond(b.read_scalar(cached), lambda: [b.concat([past, new], 2)], lambda: [new * 2])
+        return b.reduce("add", present, 2), present
+
+    graph = trace(merged, "bool[]", "float32[2,2,n,3]", "float32[2,2,p,3]")
+    session = anyshape.compile(graph, state={"arg2": "out1"}).session()
+    program, shape, addresses = session._program, np.zeros(4, np.int64), []
+    given = [keys(0, 3) * 2]
+    session(False, keys(0, 3))
+    for step in range(100):
+        given.append(keys(step))
+        session(True, given[-1])
+        addresses.append(program.runtime.session_read(session._session, program.handle, 2, shape.ctypes.data))
+    np.testing.assert_array_equal(session.state["arg2"], np.concatenate(given, 2))
+    assert np.count_nonzero(np.diff(addresses)) <= 6
+
+
 @pytest.mark.parametrize(("bad", "pick"), [(keys(1), 99), (keys(1, batch=3), 0), (keys(1)[0], 0)])
 def test_a_failed_step_changes_nothing(bad, pick):
     session = model("decoder").session()

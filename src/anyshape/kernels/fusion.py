@@ -133,7 +133,7 @@ class Fuser:
             case prims.Reshape():
                 return self._reshape(value, position)
             case prims.Gather(axes):
-                return self.pull(operands[0], self.indexed(operands[0].shape, axes, operands[1:], position))
+                return self._gather(value, axes, position)
             case prims.Reduce():
                 return self._reduce(value, prim, position)
         return load(self._memory.place(value, f"a {prim.name} is not computed element by element"), position)
@@ -151,6 +151,15 @@ class Fuser:
             for axis in new if old else ():
                 source[old[0]] = source[old[0]] * value.shape[axis] + position[axis]
         return self.pull(x, tuple(source))
+
+    def _gather(self, value: Value, axes: Sequence[int], position: Position) -> Expr:
+        table, *indices = value.operands
+        e = self.pull(table, self.indexed(table.shape, axes, indices, position))
+        # An empty table is valid when no index exists. The load must then stay inside the loop that has no trips.
+        skipped = (axis for form in position for axis in form.axes - e.axes if axis.extent.lo == 0)
+        if not self._swept.isdisjoint(skipped) and any(table.shape[axis].lo == 0 for axis in axes):
+            return load(self._memory.place(value, "its table may be empty"), position)
+        return e
 
     def indexed(self, shape: Shape, axes: Sequence[int], indices: Sequence[Value], position: Position) -> Position:
         """Where a gather reads, or a scatter writes, in a tensor of this shape."""

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from anyshape import dims, prims
-from anyshape.dims import ONE, ZERO, Dim, Symbol
+from anyshape.dims import Dim, Symbol
 from anyshape.errors import InternalError
 from anyshape.ir import Block, Graph, Node, Value
 from anyshape.kernels.buffers import Buffer, Home, Ref, allocate
@@ -22,23 +22,29 @@ def _row_major(value: Value) -> Order:
     return tuple(range(value.rank))
 
 
+def _growing_axis(past: Value, present: Value) -> int | None:
+    """The axis along which `present` joins something on to `past`, if it does so in any branch."""
+    if isinstance(present.prim, prims.If):
+        assert present.node is not None
+        index = present.node.results.index(present)
+        axes = (_growing_axis(past, region.results[index]) for region in present.node.regions)
+        return next((axis for axis in axes if axis is not None), None)
+    if not isinstance(present.prim, prims.Concat):
+        return None
+    axis, kept = present.prim.axis, present.operands[0]
+    if isinstance(prim := kept.prim, prims.Slice) and prim.axis == axis and prim.start == 0 and prim.step == 1:
+        kept = kept.operands[0]  # a prefix, which at run time may be the whole
+    return axis if kept is past else None
+
+
 def _state_orders(graph: Graph) -> dict[str, Order]:
     """By input. State that grows by a concat is kept with that axis outermost, so that growing it moves nothing."""
     inputs, outputs = dict(graph.inputs), dict(graph.outputs)
     orders = {}
     for name, fed_by in graph.state.items():
-        past, present = inputs[name], outputs[fed_by]
-        if not isinstance(present.prim, prims.Concat):
-            continue
-        axis, kept = present.prim.axis, present.operands[0]
-        if isinstance(kept.prim, prims.Slice) and (kept.prim.axis, kept.prim.start, kept.prim.step) == (
-            axis,
-            ZERO,
-            ONE,
-        ):
-            kept = kept.operands[0]  # a prefix, which at run time may be the whole
-        if kept is past and list(graph.state.values()).count(fed_by) == 1:
-            orders[name] = (axis, *(i for i in range(past.rank) if i != axis))
+        axis = _growing_axis(inputs[name], outputs[fed_by])
+        if axis is not None and list(graph.state.values()).count(fed_by) == 1:
+            orders[name] = (axis, *(i for i in range(inputs[name].rank) if i != axis))
     return orders
 
 
@@ -92,35 +98,45 @@ class _Lowering:
                 offsets = memory.offsets(ref, len(prim.symbols))
                 steps.append(Read(ref.buffer, dict(zip(prim.symbols, offsets, strict=True))))
             case prims.If():
-                merged = self._carriers(node.results)
-                arms = zip(node.regions, prim.yields, strict=True)
+                orders = [self.storage.orders.get(x) or _row_major(x) for x in node.results]
+                merged = self._carriers(node.results, orders)
                 bodies = tuple(
-                    self._region(region, dict(zip(prim.symbols, ys, strict=True)), merged) for region, ys in arms
+                    self._region(region, dict(zip(prim.symbols, ys, strict=True)), merged, orders, memory.growing)
+                    for region, ys in zip(node.regions, prim.yields, strict=True)
                 )
                 steps.append(Branch(prim.condition, bodies))
             case prims.While():
-                first = self._owned(node.operands, [_row_major(x) for x in node.operands])
-                carried = self._carriers(node.results)
+                orders = [_row_major(x) for x in node.operands]
+                first, carried = self._owned(node.operands, orders), self._carriers(node.results, orders)
                 steps.append(
                     Assign(dict(zip(prim.symbols, prim.initial, strict=True)), dict(zip(carried, first, strict=True)))
                 )
-                body = self._region(node.regions[0], dict(zip(prim.symbols, prim.following, strict=True)), carried)
-                steps.append(Loop(prim.condition, (body,)))
+                following = dict(zip(prim.symbols, prim.following, strict=True))
+                steps.append(Loop(prim.condition, (self._region(node.regions[0], following, carried, orders),)))
             case _ if isinstance(prim, _NEED_A_ROUTINE):
                 raise InternalError(f"the target has no routine for the {prim.name} of {node.origin}")
             case _ if node.results[0] in self.storage.reasons:
                 memory.place(node.results[0], self.storage.reasons[node.results[0]])
 
-    def _carriers(self, values: Sequence[Value]) -> list[Buffer]:
+    def _carriers(self, values: Sequence[Value], orders: list[Order]) -> list[Buffer]:
         buffers = [Buffer(x.dtype, x.size, Home.HEAP) for x in values]
-        for x, buffer in zip(values, buffers, strict=True):
-            self.bind(x, buffer, _row_major(x))
+        for x, buffer, order in zip(values, buffers, orders, strict=True):
+            self.bind(x, buffer, order)
         return buffers
 
-    def _region(self, region: Block, symbols: Mapping[Symbol, Dim], carriers: list[Buffer]) -> list[Step]:
-        inner = _Lowering(region, [_row_major(x) for x in region.results], self.choose, self.memory)
-        for param, buffer in zip(region.params, carriers, strict=False):
-            inner.bind(param, buffer, _row_major(param), grows=True)
+    def _region(
+        self,
+        region: Block,
+        symbols: Mapping[Symbol, Dim],
+        carriers: list[Buffer],
+        orders: list[Order],
+        growing: Iterable[Buffer] = (),
+    ) -> list[Step]:
+        """`growing` are the buffers from outside that it may append to."""
+        inner = _Lowering(region, orders, self.choose, self.memory)
+        inner.memory.growing.update(growing)
+        for param, buffer, order in zip(region.params, carriers, orders, strict=False):
+            inner.bind(param, buffer, order, grows=True)
         results = dict(zip(carriers, inner.run(), strict=True))
         return [*inner.memory.steps, Assign(dict(symbols), results)]
 

@@ -69,6 +69,15 @@ OPERATORS = [
     case("QLinearLeakyRelu", *affine(3, 7), *OUTPUT, alpha=0.3),
     case("QLinearSoftmax", *affine(3, 7), np.array(1 / 256, np.float32), np.array(0, np.uint8), opset=13, axis=-1),
     case("QLinearGlobalAveragePool", *affine(2, 3, 4, 5), *OUTPUT, channels_last=1),
+    case("QLinearAveragePool", *affine(2, 3, 6, 5), *OUTPUT, kernel_shape=[3, 2], pads=[1, 0, 1, 1], strides=[2, 1]),
+    case("QLinearAveragePool", *affine(2, 7, 3), *OUTPUT, kernel_shape=[3], channels_last=1),
+    case("QLinearWhere", u8(3, 7) > 99, *affine(3, 7), *affine(7), *OUTPUT),
+    case(
+        "QAttention",
+        *(u8(2, 3, 8), small(8, 24), scales(24), scales(), scales(24) / 9, np.array([3, 2], np.int32), u8()),
+        num_heads=2,
+        constants=(1, 2, 4),
+    ),
     case("QLinearConcat", *OUTPUT, *affine(2, 3), *affine(2, 4), axis=1),
     case("DequantizeLinear", steps(np.uint16, 2, 3), scales(3), steps(np.uint16, 3)),
 ]

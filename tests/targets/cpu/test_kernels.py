@@ -9,7 +9,7 @@ import pytest
 from anyshape import builder as b
 from anyshape import dims, prims
 from anyshape.dtypes import BF16, BOOL, F16, F32, I8, I32, I64, U16, DType
-from tests.compiled import agree, compiled
+from tests.compiled import agree, before_a_guard_page, compiled
 from tests.graphs import trace
 
 SIZES = [(0, 3), (3, 0), (1, 1), (2, 5), (7, 16), (5, 37), (130, 300)]
@@ -194,3 +194,15 @@ def test_a_long_sum_stays_accurate():
     np.testing.assert_allclose([total / 16, *columns], 0.1 * (1 << 20), rtol=1e-4)
     for rows in (0, 1, 33, 512, 2100):
         np.testing.assert_allclose(model(np.full((rows, 16), 0.1, np.float32))[1], 0.1 * rows, rtol=1e-6)
+
+
+def test_an_empty_table_is_not_read_when_no_index_exists():
+    def f(table, rows, terms):
+        indices = b.broadcast_to(b.unsqueeze(rows, 1), (rows.shape[0], terms.shape[0]))
+        return b.reduce("add", b.take(table, indices, 0) + b.unsqueeze(terms, 1), 1)
+
+    graph = trace(f, "float32[t,4]", "int64[n]", "float32[k]")
+    model = compiled(graph)
+    for size in (0, 3):
+        table = before_a_guard_page(np.ones((size, 4), np.float32))
+        agree(model, graph, [table, np.zeros(2, np.int64), np.ones(size, np.float32)])

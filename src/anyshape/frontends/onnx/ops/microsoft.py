@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Any
+
 from anyshape import builder as b
 from anyshape import dims
 from anyshape.composites import activations, normalization, quantized
 from anyshape.dtypes import I32, I64, U8
+from anyshape.errors import Unsupported
 from anyshape.frontends.onnx.operands import require_ranks
 from anyshape.frontends.onnx.ops.attention import table_rows
-from anyshape.frontends.onnx.ops.products import scaled_product
-from anyshape.frontends.onnx.registry import MICROSOFT, operator
+from anyshape.frontends.onnx.ops.convolution import conv
+from anyshape.frontends.onnx.ops.products import gemm, scaled_product
+from anyshape.frontends.onnx.registry import MICROSOFT, Operator, Site, find, operator
 from anyshape.ir import Value
 
 
@@ -122,6 +127,45 @@ def fused_matmul(
 
     product = scaled_product(arranged(left, transBatchA, transA), arranged(right, transBatchB, transB), alpha)
     return b.cast(product, left.dtype)
+
+
+def _activated(y: Value, name: str, parameters: dict[str, float]) -> Value:
+    """`y` through the standard operator of this name, at an opset where its parameters are attributes."""
+    site = Site(10, (True,), (None,))
+    if (activation := find("", name, site.opset)) is None:
+        raise Unsupported(f"{b.current().origin} has the activation '{name}', which is not supported")
+    (result,) = activation([y], parameters, site)
+    assert isinstance(result, Value)
+    return result
+
+
+@operator("FusedConv", domain=MICROSOFT)
+def fused_conv(
+    x: Value,
+    weights: Value,
+    bias: Value | None = None,
+    addend: Value | None = None,
+    *,
+    activation: str = "Identity",
+    activation_params: Sequence[float] = (),
+    site: Site,
+    **window: Any,
+) -> Value:
+    (y,) = Operator(conv, 1)([x, weights, bias], window, site)
+    names = ("min", "max") if activation == "Clip" else ("alpha", "beta")
+    return _activated(
+        y if addend is None else y + addend, activation, dict(zip(names, activation_params, strict=False))
+    )
+
+
+@operator("FusedGemm", domain=MICROSOFT)
+def fused_gemm(
+    x: Value, y: Value, bias: Value | None = None, *, activation: str = "Identity", site: Site, **attributes: Any
+) -> Value:
+    names = [name.removeprefix("activation_") for name in attributes if name.startswith("activation_")]
+    own = {name: attributes.pop(f"activation_{name}") for name in names}
+    (product,) = Operator(gemm, 1)([x, y, bias], attributes, site)
+    return _activated(product, activation, own)
 
 
 @operator("GatherBlockQuantized", domain=MICROSOFT)

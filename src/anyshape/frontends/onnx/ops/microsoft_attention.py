@@ -16,6 +16,7 @@ from anyshape.dtypes import I64
 from anyshape.errors import Unsupported
 from anyshape.frontends.onnx.operands import require_ranks
 from anyshape.frontends.onnx.ops.attention import rotate_heads, table_rows
+from anyshape.frontends.onnx.ops.microsoft_quantized import matmul_integer_to_float
 from anyshape.frontends.onnx.registry import MICROSOFT, Site, operator
 from anyshape.ir import Value
 
@@ -118,14 +119,60 @@ def attention(
     if len(qkv_hidden_sizes) not in (0, 3):
         raise b.reject(f"has {len(qkv_hidden_sizes)} qkv_hidden_sizes")
     projected = b.matmul(x, weights) if bias is None else b.matmul(x, weights) + bias
-    sizes = dims.as_shape(qkv_hidden_sizes) or [projected.shape[2] // 3] * 3
-    q, k, v = (split_heads(part, num_heads) for part in b.split(projected, 2, sizes))
+    heads = _split_projections(projected, num_heads, qkv_hidden_sizes)
+    return _self_attention(heads, mask_index, past, attention_bias, mask_filter_value, scale, unidirectional, site)
+
+
+@operator("QAttention", domain=MICROSOFT)
+def quantized_attention(
+    x: Value,
+    weights: Value,
+    bias: Value,
+    x_scale: Value,
+    weights_scale: Value,
+    mask_index: Value | None = None,
+    x_zero: Value | None = None,
+    weights_zero: Value | None = None,
+    past: Value | None = None,
+    *,
+    num_heads: int,
+    scale: float = 0.0,
+    mask_filter_value: float = -10000.0,
+    unidirectional: int = 0,
+    do_rotary: int = 0,
+    past_present_share_buffer: int = 0,
+    site: Site,
+) -> tuple[Value, ...]:
+    _refuse(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
+    require_ranks((3,), x)
+    projected = matmul_integer_to_float(x, weights, x_scale, weights_scale, x_zero, weights_zero, bias)
+    heads = _split_projections(projected, num_heads)
+    return _self_attention(heads, mask_index, past, None, mask_filter_value, scale, unidirectional, site)
+
+
+def _split_projections(projected: Value, heads: int, sizes: Sequence[int] = ()) -> list[Value]:
+    parts = b.split(projected, 2, dims.as_shape(sizes) or [projected.shape[2] // 3] * 3)
+    return [split_heads(part, heads) for part in parts]
+
+
+def _self_attention(
+    heads: Sequence[Value],
+    mask: Value | None,
+    past: Value | None,
+    bias: Value | None,
+    penalty: float,
+    scale: float,
+    unidirectional: int,
+    site: Site,
+) -> tuple[Value, ...]:
+    """The cache holds the keys and the values, stacked."""
+    q, k, v = heads
     present = b.stack([k, v], 0) if past is not None or site.wants(1) else None
     if past is not None and present is not None:
         present = b.concat([past, present], 3)
         k, v = present[0], present[1]
     causal = k.shape[2] - q.shape[2] if unidirectional else None
-    y = _padded_attention(q, k, v, mask_index, attention_bias, mask_filter_value, scale, causal)
+    y = _padded_attention(q, k, v, mask, bias, penalty, scale, causal)
     return (y,) if present is None else (y, present)
 
 

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from anyshape import builder as b
 from anyshape import dims
 from anyshape.composites import activations, normalization, quantized
 from anyshape.dtypes import F32, U8
 from anyshape.errors import Unsupported
+from anyshape.frontends.onnx.ops.pooling import average_pool
 from anyshape.frontends.onnx.ops.quantization import dequantize_linear, quantize_linear
-from anyshape.frontends.onnx.registry import MICROSOFT, operator
+from anyshape.frontends.onnx.registry import MICROSOFT, Operator, Site, operator
 from anyshape.ir import Value
 
 operator("QuantizeLinear", domain=MICROSOFT)(quantize_linear)
@@ -159,6 +162,30 @@ def global_average_pool(
 ) -> Value:
     spatial = range(1, x.rank - 1) if channels_last else range(2, x.rank)
     return _quantized(b.mean(_real(x, x_scale, x_zero), spatial, keepdims=True), scale, zero_point, x)
+
+
+@operator("QLinearAveragePool", domain=MICROSOFT)
+def quantized_average_pool(
+    x: Value,
+    x_scale: Value,
+    x_zero: Value | None,
+    scale: Value,
+    zero_point: Value | None = None,
+    *,
+    channels_last: int = 0,
+    site: Site,
+    **window: Any,
+) -> Value:
+    channels = -1 if channels_last else 1
+    (y,) = Operator(average_pool, 1)([b.moveaxis(_real(x, x_scale, x_zero), channels, 1)], window, site)
+    return _quantized(b.moveaxis(y, 1, channels), scale, zero_point, x)
+
+
+@operator("QLinearWhere", domain=MICROSOFT)
+def where(condition: Value, *inputs: Value) -> Value:
+    if len(inputs) != 8:
+        raise b.reject("needs two tensors, and a scale and a zero point for each and for its result")
+    return _quantized(b.where(condition, _real(*inputs[:3]), _real(*inputs[3:6])), inputs[6], inputs[7], inputs[0])
 
 
 @operator("QLinearConcat", domain=MICROSOFT)
