@@ -17,14 +17,20 @@ from anyshape import builder as b
 from anyshape.frontends.onnx import load
 from anyshape.interpreter import interpret
 from anyshape.passes.decompose import decompose
+from anyshape.targets.cpu import build
+from anyshape.targets.cpu.machine import named
 from tests.compiled import before_a_guard_page
 from tests.fuzz.generator import Generator
 from tests.fuzz.moves import MOVES
+
+# One for each width of vector that this machine can run.
+TARGETS = ["host", *(level for level in ("x86-64-v3", "x86-64-v2") if named(level).lanes < build.host().lanes)]
 
 
 def generate(seed):
     """A generator with its graph, and the values to check: the last, those that nothing uses, and a few others."""
     g = Generator(seed)
+    g.target = TARGETS[seed % len(TARGETS)]
     g.grow(MOVES, g.randint(5, 40))
     used = {name for node in g.nodes for name in node.input} - {g.values[-1].name}
     return g, [x for x in dict.fromkeys(g.values) if x.name not in used or g.random() < 0.1]
@@ -44,7 +50,7 @@ def _peer(model):
 def check(g, outputs):
     model = g.model(outputs)
     compiled, graph, peer = (
-        anyshape.compile(model, progress=False),
+        anyshape.compile(model, target=g.target, progress=False),
         decompose(load(model, b.ImportOptions())),
         _peer(model),
     )
@@ -84,7 +90,7 @@ def hunt(seed):
         if still := _failure(g, [x]):
             outputs, failure = [x], still
             break
-    return f"seed {seed}: {failure}\n{onnx.printer.to_text(g.model(outputs).graph)}"
+    return f"seed {seed}, for {g.target}: {failure}\n{onnx.printer.to_text(g.model(outputs).graph)}"
 
 
 if __name__ == "__main__":

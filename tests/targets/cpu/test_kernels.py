@@ -74,14 +74,6 @@ STRUCTURES = {
 }
 
 
-@pytest.mark.parametrize("name", STRUCTURES)
-def test_structures(name):
-    graph = trace(STRUCTURES[name], "float32[m,n]")
-    model = compiled(graph)
-    for size in SIZES:
-        agree(model, graph, [np.random.default_rng(0).standard_normal(size, np.float32)])
-
-
 def test_either_operand_may_broadcast_along_the_vector():
     graph = trace(lambda x, y: (x + y) * x, "float32[a,b]", "float32[c,d]")
     model = compiled(graph)
@@ -131,10 +123,17 @@ def awkward(dtype):
         return np.array(values, np.float64 if dtype.is_float else dtype.arithmetic.numpy).astype(dtype.numpy)
 
 
-@pytest.mark.parametrize(
-    "dtype", ["float32", "float64", "float16", "int8", "uint16", "int32", "int64", "uint64", "int4", "bool"]
-)
-def test_every_function_on_edge_values(dtype):
+DTYPES = ["float32", "float64", "float16", "int8", "uint16", "int32", "int64", "uint64", "int4", "bool"]
+SOURCES = ["float32", "float64", "int64", "uint8", "bool"]
+
+
+def structure(name):
+    """A graph, and its calls."""
+    calls = [[np.random.default_rng(0).standard_normal(size, np.float32)] for size in SIZES]
+    return trace(STRUCTURES[name], "float32[m,n]"), calls
+
+
+def every_function(dtype):
     dtype = DType.of(dtype)
 
     def everything(x, y):
@@ -143,13 +142,23 @@ def test_every_function_on_edge_values(dtype):
 
     graph = trace(lambda x, y: [*everything(x, y), *everything(x[-2], y[-1])], f"{dtype}[n]", f"{dtype}[n]")
     values = awkward(dtype)
-    agree(compiled(graph), graph, [np.repeat(values, len(values)), np.tile(values, len(values))])
+    return graph, [[np.repeat(values, len(values)), np.tile(values, len(values))]]
 
 
-@pytest.mark.parametrize("source", ["float32", "float64", "int64", "uint8", "bool"])
-def test_casts_to_every_type(source):
-    graph = trace(lambda x: [b.cast(x, target) for target in DType], f"{source}[n]")
-    agree(compiled(graph), graph, [awkward(DType.of(source))], exactly=True)
+def every_cast(source):
+    return trace(lambda x: [b.cast(x, target) for target in DType], f"{source}[n]"), [[awkward(DType.of(source))]]
+
+
+CASES = [(structure, name) for name in STRUCTURES]
+CASES += [(every_function, dtype) for dtype in DTYPES] + [(every_cast, source) for source in SOURCES]
+
+
+@pytest.mark.parametrize(("make", "name"), CASES)
+def test_matches_the_interpreter(make, name):
+    graph, calls = make(name)
+    model = compiled(graph)
+    for inputs in calls:
+        agree(model, graph, inputs, exactly=make is every_cast)
 
 
 def test_narrow_floats_decode_and_round_exactly():
