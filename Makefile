@@ -6,7 +6,8 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/pip install -q --no-compile torch==2.13.0
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: conformance-torch torch-models bench-torch conformance operators demo test lint bench wheel-test test-models test-generate
+.PHONY: demo lint test bench wheel-test fuzz sanitize conformance operators test-models test-architectures test-generate
+.PHONY: conformance-torch torch-models bench-torch test-tosa bench-tosa
 
 .venv-demo/ready: pyproject.toml
 	$(PYTHON) -m venv .venv-demo
@@ -46,8 +47,8 @@ wheel-test: $(VENV)/ready
 fuzz: $(VENV)/ready
 	$(BIN)/python -m tests.fuzz.hunt $(or $(FIRST),0) $(or $(COUNT),10000)
 
-# zig cannot link AddressSanitizer. Python itself leaks by design.
-sanitize: export ANYSHAPE_CC := gcc -fsanitize=address,undefined -fno-sanitize-recover=all
+# zig cannot link AddressSanitizer. Python itself leaks by design, and the compiler is slow if it is checked too.
+sanitize: export ANYSHAPE_CC := env -u LD_PRELOAD gcc -fsanitize=address,undefined -fno-sanitize-recover=all
 sanitize: export ASAN_OPTIONS := detect_leaks=0:allocator_may_return_null=1
 sanitize: SANITIZED = LD_PRELOAD="$(shell gcc -print-file-name=libasan.so) $(shell gcc -print-file-name=libstdc++.so)" $(BIN)/python
 sanitize: $(VENV)/ready
@@ -67,6 +68,9 @@ bench-tosa: $(VENV)/tosa
 
 test-models: $(VENV)/zoo
 	$(BIN)/pytest -q -s suites/test_models.py
+
+test-architectures: $(VENV)/zoo
+	$(BIN)/pytest -q suites/test_architectures.py
 
 conformance: $(VENV)/ready
 	$(BIN)/python -m suites.conformance $(ONLY)

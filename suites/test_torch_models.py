@@ -27,12 +27,14 @@ def graph_of(name):
 
 
 def assert_matches_eager(run, name):
-    eager = torch_models.module(name)
+    """Eager runs in float64: in float32 its own error, 4e-5 on SmolLM2, would use up much of the tolerance."""
+    eager = torch_models.module(name).double()
     for feeds in CALLS[name]():
+        wide = [x.double() if x.is_floating_point() else x for x in torch_models.tensors(feeds)]
         with torch.no_grad():
-            pairs = list(zip(run(feeds), eager(*torch_models.tensors(feeds)), strict=True))
+            pairs = list(zip(run(feeds), eager(*wide), strict=True))
         for ours, theirs in (map(np.asarray, pair) for pair in pairs):
-            assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
+            assert (ours.dtype, ours.shape) == (np.float32, theirs.shape)
             assert np.linalg.norm(ours - theirs) <= 1e-4 * np.linalg.norm(theirs), ours.shape
 
 
