@@ -75,6 +75,7 @@ def main():
         measured = measure(workload, options.engines, options.rounds, options.seconds)
         results[workload] = {"compile_seconds": compiled.get(model), "engines": measured}
         print(report.row(workload, results[workload]), flush=True)
+    print(report.pairs(results, options.engines))
     print(report.summary(results))
     options.json.parent.mkdir(parents=True, exist_ok=True)
     options.json.write_text(json.dumps(results, indent=1))

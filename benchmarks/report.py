@@ -20,10 +20,17 @@ def ratio(result):
     return pair and pair[1] / pair[0]
 
 
-def thread_gain(result):
-    """Two threads over one, within each round. Two lowest times may be from moments when the machine differed."""
-    one, two = (result["engines"].get(name, {}).get("rounds") for name in ("one-thread", "anyshape"))
-    return one and two and statistics.median(x / y for x, y in zip(one, two, strict=True))
+def paired(result, engine):
+    """An engine's time over anyshape's within each round. Two lowest times may be from when the machine differed."""
+    theirs, ours = (result["engines"].get(name, {}).get("rounds") for name in (engine, "anyshape"))
+    return f"{statistics.median(x / y for x, y in zip(theirs, ours, strict=True)):.2f}x" if theirs and ours else ""
+
+
+def pairs(results, engines):
+    """A table of `paired` ratios."""
+    others = [name for name in engines if name != "anyshape"]
+    rows = [f"| {name} | {' | '.join(paired(result, e) for e in others)} |" for name, result in results.items()]
+    return "\n".join(["", f"| Round by round | {' | '.join(others)} |", f"|---|{'--:|' * len(others)}", *rows])
 
 
 def header(engines):
@@ -46,7 +53,7 @@ def _milliseconds(seconds):
 def row(workload, result):
     cells = [workload, *(e.get("failure") or _milliseconds(e["seconds"]) for e in result["engines"].values())]
     cells.append(f"**{ratio(result):.2f}x**" if ratio(result) else "")
-    cells.append(f"{thread_gain(result):.2f}x" if thread_gain(result) else "")
+    cells.append(paired(result, "one-thread"))
     for figure, unit in (("start_up", 1e-3), ("peak_bytes", 1e6)):
         cells.append(" / ".join(f"{x / unit:.0f}" for x in _ours_and_best(result, figure) or ()))
     cells.append(f"{result['compile_seconds']:.1f}" if result["compile_seconds"] else "")

@@ -7,7 +7,7 @@
 
 #include "model.h"
 
-enum { MAX_PORTS = 32 };
+enum { MAX_PORTS = 256 };
 
 static int64_t bytes_of(const anyshape_port *port, const int64_t *shape) {
     int64_t bytes = port->element_bytes;

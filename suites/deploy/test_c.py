@@ -63,8 +63,8 @@ def network():
     return proto, [[normal(*shape)] for shape in [(1, 8, 2, 2), (2, 8, 21, 34), (1, 7, 4, 4), (3, 8, 9, 5)]]
 
 
-def check_driver(command, folder, reference, calls, *mode):
-    """The C program must give, call by call, what `reference` gives in Python."""
+def drive(command, folder, calls, *mode):
+    """Runs the C program. Gives what it printed, and a function that reads the next array of what it wrote."""
     with open(folder / "in.bin", "wb") as file:
         for x in (np.asarray(x) for call in calls for x in call):
             file.write(np.int64([x.ndim, *x.shape]).tobytes() + x.tobytes())
@@ -74,17 +74,27 @@ def check_driver(command, folder, reference, calls, *mode):
     def read(dtype, *shape):
         return np.frombuffer(written.read(math.prod(shape) * np.dtype(dtype).itemsize), dtype).reshape(shape)
 
+    return done.stdout, read
+
+
+def read_result(read, dtype):
+    return read(dtype, *read(np.int64, int(read(np.int64))).tolist())
+
+
+def check_driver(command, folder, reference, calls, *mode):
+    """The C program must give, call by call, what `reference` gives in Python."""
+    printed, read = drive(command, folder, calls, *mode)
     for call in calls:
         status = read(np.int64)
         try:
             expected = reference(*call)
         except anyshape.InvalidInput as error:
             assert status == (1 if isinstance(error, anyshape.ShapeError) else 2)
-            assert str(error) in done.stdout
+            assert str(error) in printed
             continue
-        assert status == 0, done.stdout
+        assert status == 0, printed
         for want in expected:
-            got = read(want.dtype, *read(np.int64, int(read(np.int64))).tolist())
+            got = read_result(read, want.dtype)
             np.testing.assert_allclose(got, want, rtol=1e-4 * (want.dtype.kind == "f"), atol=1e-5, strict=True)
 
 
@@ -123,30 +133,25 @@ def test_state_through_the_c_interface_under_sanitizers(tmp_path):
     )
 
 
-@pytest.mark.parametrize(("target", "cpu"), [("aarch64-linux", "cortex-a53"), ("aarch64-linux+dotprod", "neoverse-n1")])
-def test_aarch64_under_qemu(network, target, cpu, tmp_path):
+ARM_CORES = {"aarch64-linux": "cortex-a53", "aarch64-linux+dotprod": "neoverse-n1"}
+
+
+def emulated(source, target, folder, core=None):
+    """The command that runs the driver of a model under qemu-user."""
+    anyshape.export_c(source, folder, name="model", target=target)
+    driver, sources = folder / "driver", (HERE / "driver.c", folder / "libmodel.so")
+    run(*ZIG, "cc", "-target", "aarch64-linux-gnu", "-O1", "-I", folder, *sources, "-o", driver)
+    libraries = ["-L", "/usr/aarch64-linux-gnu", "-E", f"LD_LIBRARY_PATH={folder}"]
+    return ["qemu-aarch64", *libraries, "-cpu", core or ARM_CORES[target], driver]
+
+
+@pytest.mark.parametrize("target", ARM_CORES)
+def test_aarch64_under_qemu(network, target, tmp_path):
     proto, calls = network
-    anyshape.export_c(proto, tmp_path, name="model", target=target)
-    driver = tmp_path / "driver"
-    run(
-        *ZIG,
-        "cc",
-        "-target",
-        "aarch64-linux-gnu",
-        "-O1",
-        "-I",
-        tmp_path,
-        HERE / "driver.c",
-        tmp_path / "libmodel.so",
-        "-o",
-        driver,
-    )
-    qemu = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "-E", f"LD_LIBRARY_PATH={tmp_path}", "-cpu"]
-    check_driver([*qemu, cpu, driver], tmp_path, anyshape.compile(proto), calls)
+    check_driver(emulated(proto, target, tmp_path), tmp_path, anyshape.compile(proto), calls)
     if "dotprod" in target:
-        refused = subprocess.run(
-            [*qemu, "cortex-a53", driver, tmp_path / "model.weights"], capture_output=True, text=True
-        )
+        command = emulated(proto, target, tmp_path, "cortex-a53")
+        refused = subprocess.run([*command, tmp_path / "model.weights"], capture_output=True, text=True)
         assert (refused.returncode, "lacks dotprod" in refused.stderr) == (1, True)
 
 

@@ -1,10 +1,12 @@
-"""The matrix, attention and window routines where `make test` cannot reach: other instruction sets, and sanitizers."""
+"""Routines and generated kernels where `make test` cannot reach: other instruction sets, and sanitizers."""
 
+import numpy as np
 import pytest
 
 import anyshape
-from suites.deploy.test_c import HERE, ZIG, check_driver, run
-from tests.targets.cpu import products, windows
+from suites.deploy.test_c import ARM_CORES, HERE, check_driver, drive, emulated, read_result, run
+from tests.compiled import agree
+from tests.targets.cpu import products, test_kernels, windows
 from tests.targets.cpu.attending import attending
 
 CASES = [*products.CASES, attending]
@@ -17,15 +19,26 @@ def check(case, command, folder):
     check_driver(command, folder, lambda *inputs: next(expected), calls)
 
 
-@pytest.mark.parametrize(("target", "cpu"), [("aarch64-linux", "cortex-a53"), ("aarch64-linux+dotprod", "neoverse-n1")])
+@pytest.mark.parametrize("target", ARM_CORES)
 @pytest.mark.parametrize("make", CASES)
-def test_aarch64_under_qemu(make, target, cpu, tmp_path):
-    case, driver = make(), tmp_path / "driver"
-    anyshape.export_c(case.graph(), tmp_path, name="model", target=target)
-    sources = HERE / "driver.c", tmp_path / "libmodel.so"
-    run(*ZIG, "cc", "-target", "aarch64-linux-gnu", "-O1", "-I", tmp_path, *sources, "-o", driver)
-    qemu = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "-E", f"LD_LIBRARY_PATH={tmp_path}", "-cpu", cpu]
-    check(case, [*qemu, driver], tmp_path)
+def test_aarch64_under_qemu(make, target, tmp_path):
+    case = make()
+    check(case, emulated(case.graph(), target, tmp_path), tmp_path)
+
+
+@pytest.mark.parametrize(("make", "name"), test_kernels.CASES)
+def test_generated_kernels_under_qemu(make, name, tmp_path):
+    graph, calls = make(name)
+    command = emulated(graph, "aarch64-linux", tmp_path)
+
+    def model(*inputs):
+        printed, read = drive(command, tmp_path, [inputs])
+        if read(np.int64):
+            raise anyshape.ShapeError(printed)
+        return [read_result(read, x.dtype.numpy) for _, x in graph.outputs]
+
+    for inputs in calls:
+        agree(model, graph, inputs, exactly=make is test_kernels.every_cast)
 
 
 @pytest.mark.parametrize("target", ["x86-64", "x86-64-v2"])
