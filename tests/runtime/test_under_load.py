@@ -79,6 +79,23 @@ def test_a_child_forked_during_calls_works():
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_session_that_was_in_use_at_a_fork_says_so():
+    busy, idle = model("decoder").session(), model("decoder").session()
+
+    def child():
+        idle.reset()
+        with pytest.raises(anyshape.AnyshapeError, match="forked"):
+            busy.reset()
+
+    process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
+    with busy._lock:
+        process.start()
+    process.join(60)
+    assert process.exitcode == 0
+    busy.reset()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_a_model_goes_to_worker_processes(method):
     inputs = list(map(rows, range(3)))

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
+import os
 import threading
 import weakref
 from collections.abc import Iterator, Mapping, MutableMapping
@@ -11,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from anyshape.errors import InvalidInput, OutOfMemory, ShapeError
+from anyshape.errors import AnyshapeError, InvalidInput, OutOfMemory, ShapeError
 from anyshape.runtime.arguments import PLAIN, as_input
 from anyshape.runtime.calling import Arrays, Caller
 from anyshape.runtime.program import Program
@@ -33,7 +35,8 @@ class Session(Caller):
             raise OutOfMemory("there is no memory for a session")
         super().__init__(program.artifact, in_session=True)
         self._program, self._session = program, session
-        self._lock = threading.Lock()
+        self._lock: contextlib.AbstractContextManager[object]
+        self._lock = _LOCKS[self] = threading.Lock()
         weakref.finalize(self, _destroy, program, session).atexit = False
 
     @property
@@ -65,12 +68,33 @@ def _destroy(program: Program, session: int) -> None:
     program.runtime.session_destroy(session)
 
 
+class _Torn:
+    """Stands for a lock whose holder a fork left behind, perhaps halfway through changing the state."""
+
+    def __enter__(self) -> None:
+        raise AnyshapeError("another thread was using this session when the process forked; make a new one")
+
+    def __exit__(self, *_: object) -> None:
+        pass
+
+
+def _after_fork() -> None:
+    for session, lock in _LOCKS.items():
+        if lock.locked():
+            session._lock = _Torn()
+
+
+_LOCKS: weakref.WeakKeyDictionary[Session, threading.Lock] = weakref.WeakKeyDictionary()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
 class State(MutableMapping[str, NDArray[Any]]):
     """A session's state by input name. Reading and assigning both copy; deleting a name resets it."""
 
     def __init__(self, session: Session) -> None:
         self._owner = session
-        self._program, self._session, self._lock = session._program, session._session, session._lock
+        self._program, self._session = session._program, session._session
         self._indices = {slot.name: i for i, slot in enumerate(self._program.inputs) if slot.role != PLAIN}
 
     def _index(self, name: str) -> int:
@@ -84,7 +108,7 @@ class State(MutableMapping[str, NDArray[Any]]):
         index = self._index(name)
         slot = self._program.inputs[index]
         shape = (ctypes.c_int64 * len(slot.order))()
-        with self._lock:
+        with self._owner._lock:
             data = self._program.runtime.session_read(self._session, self._program.handle, index, shape)
             stored = np.zeros([shape[axis] for axis in slot.order], slot.dtype.numpy)
             if data:
@@ -99,12 +123,12 @@ class State(MutableMapping[str, NDArray[Any]]):
         if any(n not in (None, given) for n, given in zip(fixed, array.shape, strict=True)):
             raise ShapeError(f"the state '{name}' is given the shape {list(array.shape)}, but it must be {slot.shape}.")
         shape = (ctypes.c_int64 * array.ndim)(*array.shape)
-        with self._lock:
+        with self._owner._lock:
             if self._program.runtime.session_write(self._session, index, array.ctypes.data, shape):
                 raise OutOfMemory(f"there is no memory for the state '{name}'")
 
     def __delitem__(self, name: str) -> None:
-        with self._lock:
+        with self._owner._lock:
             self._program.runtime.session_reset(self._session, self._index(name))
 
     def clear(self) -> None:
