@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from anyshape import AnyshapeError
 from tests.models import model
 
 PRELUDE = """
@@ -84,7 +85,7 @@ def test_a_session_that_was_in_use_at_a_fork_says_so():
 
     def child():
         idle.reset()
-        with pytest.raises(anyshape.AnyshapeError, match="forked"):
+        with pytest.raises(AnyshapeError, match="forked"):
             busy.reset()
 
     process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
