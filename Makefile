@@ -5,6 +5,8 @@ BIN := $(VENV)/bin
 # Naming this version in every install keeps pip from replacing the CPU build by a CUDA one.
 INSTALL := $(BIN)/pip install -q --no-compile torch==2.13.0
 export ORT_DISABLE_TELEMETRY := 1
+# Packages are installed without bytecode, so that only what is imported is compiled, and only once.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo lint test bench wheel-test fuzz sanitize conformance operators test-models test-architectures test-generate
 .PHONY: conformance-torch torch-models bench-torch test-tosa bench-tosa
