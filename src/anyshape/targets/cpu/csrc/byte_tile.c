@@ -40,14 +40,16 @@ AS_INLINE vi32 add_products(vi32 sums, vi32 activations, vi32 weights) {
 #define HAS_RUNS 0
 #endif
 
+/* Only a short run of few lanes leaves registers for the weights. */
+AS_INLINE int holds_weights(int run) { return run == 1 || (run == 2 && AS_LANES < 16); }
+
 /* `add_products` for `run` words, which meet in 16 bits. Their weights are `step` vectors apart. */
 AS_INLINE vi32 add_run(vi32 sums, const vi32 *x, const vi32 *weights, i64 step, int run) {
 #if HAS_RUNS
     vi32 total, term;
     AS_UNROLLED for (int i = 0; i < run; i++) {
         const vi32 *w = weights + i * step;
-        /* Only a short run of few lanes leaves registers for the weights. */
-        if (run == 1 || (run == 2 && AS_LANES < 16)) {
+        if (holds_weights(run)) {
             __asm__("vpmaddubsw %2, %1, %0" : "=v"(term) : "v"(x[i]), "v"(*w));
         } else {
             __asm__ volatile("vpmaddubsw %2, %1, %0" : "=v"(term) : "v"(x[i]), "m"(*w));
@@ -93,7 +95,7 @@ AS_INLINE void add_runs(vi32 *sums, const u8 *const *ends, i64 *k, const vi32 **
     const int fetched = (rows < PASS_ROWS ? vectors : 1) * (int)sizeof(vi32);
     AS_ROLLED for (; *k <= -run; *k += run, *b += run * vectors, ahead->address += run * ahead->step) {
         vi32 held[2 * AS_TILE_VECTORS], x[4];
-        const int holds = run == 1 || (run == 2 && AS_LANES < 16);
+        const int holds = holds_weights(run);
         AS_UNROLLED for (int i = 0; i < holds * run * vectors; i++) held[i] = (*b)[i];
         as_fetch_bytes(ahead->address, run * fetched);
         AS_UNROLLED for (int r = 0; r < rows; r++) {
