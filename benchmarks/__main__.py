@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import multiprocessing
 import os
 import time
 from pathlib import Path
@@ -10,10 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import anyshape
-from benchmarks import avx2, engines, report, workloads, zoo
-
-# Long enough for the last engine's threads to stop spinning.
-_PAUSE = 0.12
+from benchmarks import avx2, engines, report, turns, workloads, zoo
 
 
 def _distance(outputs, expected):
@@ -23,24 +19,17 @@ def _distance(outputs, expected):
 
 def measure(workload, names, rounds, seconds):
     """For each engine, its lowest median over interleaved rounds, or why it has none."""
-    context = multiprocessing.get_context("spawn")
     pipes, outputs, results = {}, {}, {}
     for name in names:
-        pipes[name], theirs = context.Pipe()
-        context.Process(target=engines.serve, args=(theirs, name, workload), daemon=True).start()
-        theirs.close()
+        turns.pause()
+        pipes[name] = turns.start(engines.serve, name, workload)
         outputs[name] = pipes[name].recv()
-        time.sleep(_PAUSE)
-    running = [name for name in names if not isinstance(outputs[name], str)]
-    medians = {name: [] for name in running}
-    for name in running * rounds:
-        pipes[name].send(seconds)
-        medians[name].append(pipes[name].recv())
-        time.sleep(_PAUSE)
+    running = {name: pipe for name, pipe in pipes.items() if not isinstance(outputs[name], str)}
+    medians = turns.take(running, rounds, seconds)
     for name in running:
-        pipes[name].send(None)
         distance = float(_distance(outputs[name], outputs["onnxruntime"]))
         results[name] = {"seconds": min(medians[name]), "rounds": medians[name], "distance": distance}
+        pipes[name].send(None)
         results[name] |= pipes[name].recv()
         if not distance <= workloads.tolerance(workload):
             results[name] = {"failure": f"differs by {distance:.1g}"}

@@ -5,7 +5,6 @@ of its own, and every call of every round counts.
 """
 
 import argparse
-import multiprocessing
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -13,10 +12,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 import anyshape
-from benchmarks import engines, workloads, zoo
+from benchmarks import engines, turns, workloads, zoo
 
 CHOSEN = ["minilm/1x16", "minilm/1x128", "resnet50/224x224"]
-_PAUSE = 0.12
 
 
 def _serve(pipe, engine, folder, workload, callers):
@@ -33,32 +31,25 @@ def _serve(pipe, engine, folder, workload, callers):
             latencies.append(time.perf_counter() - start)
         return latencies
 
+    def one_round(seconds):
+        start = time.perf_counter()
+        latencies = np.concatenate(list(threads.map(call_until, [start + seconds] * callers)))
+        return latencies, time.perf_counter() - start
+
     with ThreadPoolExecutor(callers) as threads:
         list(threads.map(run, calls[:1] * 2 * callers))
         pipe.send(None)
-        while (duration := pipe.recv()) is not None:
-            start = time.perf_counter()
-            latencies = np.concatenate(list(threads.map(call_until, [start + duration] * callers)))
-            pipe.send((latencies, time.perf_counter() - start))
+        turns.answer(pipe, one_round)
 
 
 def measure(workload, contenders, callers, rounds, seconds):
     """For each contender: calls a second, the median and the 99th percentile in seconds, and the number of calls."""
-    context, pipes = multiprocessing.get_context("spawn"), {}
-    for name, (engine, folder) in contenders.items():
-        pipes[name], theirs = context.Pipe()
-        context.Process(target=_serve, args=(theirs, engine, folder, workload, callers), daemon=True).start()
-        theirs.close()
-        pipes[name].recv()
-    taken = {name: [] for name in contenders}
-    for name in list(contenders) * rounds:
-        time.sleep(_PAUSE)
-        pipes[name].send(seconds)
-        taken[name].append(pipes[name].recv())
+    pipes = {name: turns.start(_serve, *contender, workload, callers) for name, contender in contenders.items()}
+    for pipe in pipes.values():
+        pipe.recv()
     results = {}
-    for name, pipe in pipes.items():
-        pipe.send(None)
-        latencies, durations = zip(*taken[name], strict=True)
+    for name, answers in turns.take(pipes, rounds, seconds).items():
+        latencies, durations = zip(*answers, strict=True)
         latencies = np.concatenate(latencies)
         results[name] = (len(latencies) / sum(durations), *np.percentile(latencies, [50, 99]), len(latencies))
     return results

@@ -6,7 +6,7 @@ import time
 from functools import partial
 from pathlib import Path
 
-from benchmarks import avx2, workloads, zoo
+from benchmarks import avx2, turns, workloads, zoo
 
 THREADS = 2
 
@@ -106,15 +106,6 @@ def _peak_bytes():
     return int(status.partition("VmHWM:")[2].split()[0]) * 1024
 
 
-def send_medians(pipe, one_pass, calls=1):
-    """Answers each duration that it receives with the median time of a call during it."""
-    while (duration := pipe.recv()) is not None:
-        times, end = [], time.perf_counter() + duration
-        while len(times) < 3 or time.perf_counter() < end:
-            times.append(_seconds(one_pass)[0] / calls)
-        pipe.send(statistics.median(times))
-
-
 def serve(pipe, engine, workload):
     """Sends the first call's outputs, a median for each duration received, and last the start-up cost and memory."""
     calls = workloads.WORKLOADS[workload]()
@@ -133,6 +124,7 @@ def serve(pipe, engine, workload):
         for feeds in calls:
             run(feeds)
 
-    send_medians(pipe, one_pass, len(calls))
+    turns.answer(pipe, lambda seconds: turns.median(one_pass, seconds) / len(calls))
+    pipe.recv()  # The other engines have finished.
     steady = statistics.median(_seconds(run, calls[0])[0] for _ in range(3))
     pipe.send({"start_up": loading + max(0, first - steady), "peak_bytes": _peak_bytes()})

@@ -7,13 +7,13 @@ Needs torch, transformers and executorch. The two programs are exported once, to
 """
 
 import argparse
-import statistics
-import time
+from functools import partial
 
 import numpy as np
 import torch
 
 import anyshape
+from benchmarks import turns
 from benchmarks.zoo import HOME
 
 PROGRAMS = {"portable": HOME / "minilm.pte", "xnnpack": HOME / "minilm_xnnpack.pte"}
@@ -66,20 +66,12 @@ def engines(threads):
     return {"anyshape": lambda *arrays: model(*arrays)[0], **{name: runtime(p) for name, p in PROGRAMS.items()}}
 
 
-def median_milliseconds(run, inputs, seconds):
-    times, stop = [], time.perf_counter() + seconds
-    while len(times) < 3 or time.perf_counter() < stop:
-        start = time.perf_counter()
-        run(*inputs)
-        times.append(time.perf_counter() - start)
-    return statistics.median(times) * 1e3
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--lengths", type=int, nargs="+", default=[16, 128])
-    parser.add_argument("--seconds", type=float, default=2.0, help="time spent on each figure")
+    parser.add_argument("--seconds", type=float, default=0.4, help="of each engine in each round")
+    parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
     if not all(path.exists() for path in PROGRAMS.values()):
         export_programs()
@@ -90,7 +82,8 @@ def main():
         ours, *theirs = (run(*inputs) for run in runs.values())
         for other in theirs:
             np.testing.assert_allclose(ours, other, rtol=1e-3, atol=1e-4)
-        figures = [f"{median_milliseconds(run, inputs, options.seconds):.2f}" for run in runs.values()]
+        calls = [partial(run, *inputs) for run in runs.values()]
+        figures = [f"{seconds * 1e3:.2f}" for seconds in turns.lowest_medians(calls, options.rounds, options.seconds)]
         print(f"| {length} | {' | '.join(figures)} | {max(np.abs(ours - other).max() for other in theirs):.1e} |")
 
 

@@ -5,26 +5,14 @@ Each is timed at its usual size, and then from its function to one answer at eac
 
 import argparse
 import os
-import statistics
 import time
+from functools import partial
 
 import numpy as np
 
 import anyshape
+from benchmarks import turns
 from benchmarks.engines import THREADS
-
-# Long enough for the other engine's threads to stop spinning.
-_PAUSE = 0.12
-
-
-def _median(run, x, seconds):
-    time.sleep(_PAUSE)
-    times, end = [], time.perf_counter() + seconds
-    while len(times) < 3 or time.perf_counter() < end:
-        start = time.perf_counter()
-        run(x)
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
 
 
 def _ours(network):
@@ -49,7 +37,7 @@ def measure(name, network, rounds, seconds):
         totals.append(time.perf_counter() - start)
     for got, wanted in zip(*answers, strict=True):
         assert np.linalg.norm(got - wanted) <= 1e-3 * np.linalg.norm(wanted)
-    mine, peer = np.min([[_median(run, inputs[0], seconds) for run in engines] for _ in range(rounds)], 0)
+    mine, peer = turns.lowest_medians([partial(run, inputs[0]) for run in engines], rounds, seconds)
     times = f"{mine * 1e3:.1f} | {peer * 1e3:.1f} | {peer / mine:.2f}"
     print(f"| {name} | {times} | {len(inputs)} | {totals[0]:.1f} | {totals[1]:.1f} |", flush=True)
 

@@ -12,6 +12,7 @@ import numpy as np
 from benchmarks import engines, zoo
 
 REPOS = {"smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct"}
+KINDS = ("f16", "q8_0", "q4_0")
 
 
 def _write_tokenizer(writer, repo, config):
@@ -86,12 +87,18 @@ def path(name, kind):
     return file
 
 
+def load(name, kind, flash_attention):
+    import llama_cpp
+
+    threads = {"n_threads": engines.THREADS, "n_threads_batch": engines.THREADS}
+    return llama_cpp.Llama(str(path(name, kind)), flash_attn=flash_attention, verbose=False, **threads)
+
+
 def continuation(name, kind, known, new, flash_attention):
     """A function that gives the logits after the `new` tokens, from a cache that holds the `known` ones."""
     import llama_cpp
 
-    threads = {"n_threads": engines.THREADS, "n_threads_batch": engines.THREADS}
-    model = llama_cpp.Llama(str(path(name, kind)), flash_attn=flash_attention, verbose=False, **threads)
+    model = load(name, kind, flash_attention)
     model.eval(known.tolist())
     tokens = new.tolist()
 
@@ -104,5 +111,5 @@ def continuation(name, kind, known, new, flash_attention):
 
 
 if __name__ == "__main__":
-    for kind in sys.argv[1:] or ("f16", "q8_0", "q4_0"):
+    for kind in sys.argv[1:] or KINDS:
         print(path("smollm2", kind))

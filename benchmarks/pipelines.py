@@ -6,17 +6,15 @@ Each engine has a process of its own and 2 threads. They take turns for some rou
 import argparse
 import itertools
 import json
-import multiprocessing
 import statistics
 import subprocess
 import sys
 import time
-import timeit
 from functools import partial
 
 import numpy as np
 
-from benchmarks import engines, llama, speech, zoo
+from benchmarks import engines, llama, speech, turns, zoo
 
 THREADS = engines.THREADS
 REPOS = {
@@ -36,7 +34,6 @@ PROMPTS = [
     "Three reasons to learn a second language:",
     "A good night of sleep",
 ]
-_PAUSE = 0.12
 
 
 def sentences():
@@ -62,11 +59,8 @@ def our_generation(quantize, together=False):
     return lambda: pipe.generate(PROMPTS, **options)[0] if together else pipe.generate(next(prompts), **options)
 
 
-def llama_generation(kind):
-    import llama_cpp
-
-    threads = {"n_threads": THREADS, "n_threads_batch": THREADS}
-    model = llama_cpp.Llama(str(llama.path("smollm2", kind)), n_ctx=256, verbose=False, **threads)
+def llama_generation(kind, flash_attention):
+    model = llama.load("smollm2", kind, flash_attention)
     prompts = itertools.cycle(PROMPTS)
 
     def run():
@@ -150,11 +144,10 @@ TASKS = {
     "generate": {
         "anyshape": partial(our_generation, None),
         "anyshape, 8 prompts": partial(our_generation, None, together=True),
-        "llama.cpp f16": partial(llama_generation, "f16"),
         "anyshape int8": partial(our_generation, "int8"),
-        "llama.cpp q8_0": partial(llama_generation, "q8_0"),
         "anyshape int4": partial(our_generation, "int4"),
-        "llama.cpp q4_0": partial(llama_generation, "q4_0"),
+        **{f"llama.cpp {kind}": partial(llama_generation, kind, False) for kind in llama.KINDS},
+        **{f"llama.cpp {kind} flash": partial(llama_generation, kind, True) for kind in llama.KINDS},
     },
     "transcribe": {
         "anyshape": partial(our_transcription, None),
@@ -176,14 +169,17 @@ CALLS_A_ROUND = {"generate": 1, "transcribe": 3, "embed": 1}
 def serve(pipe, task, engine):
     """Answers each request with the median time of a round, and its last result."""
     run = TASKS[task][engine]()
-    pipe.send(None)
-    while pipe.recv():
+
+    def one_round(_):
         times = []
         for _ in range(CALLS_A_ROUND[task]):
             start = time.perf_counter()
             answer = run()
             times.append(time.perf_counter() - start)
-        pipe.send((statistics.median(times), answer))
+        return statistics.median(times), answer
+
+    pipe.send(None)
+    turns.answer(pipe, one_round)
 
 
 def likeness(answer, expected):
@@ -193,20 +189,11 @@ def likeness(answer, expected):
 
 
 def compare(task, rounds):
-    context, pipes = multiprocessing.get_context("spawn"), {}
-    for engine in TASKS[task]:
-        pipes[engine], theirs = context.Pipe()
-        context.Process(target=serve, args=(theirs, task, engine), daemon=True).start()
-        theirs.close()
+    pipes = {engine: turns.start(serve, task, engine) for engine in TASKS[task]}
     for pipe in pipes.values():
         pipe.recv()
-    measured = {engine: [] for engine in pipes}
-    for engine in list(pipes) * rounds:
-        time.sleep(_PAUSE)
-        pipes[engine].send(True)
-        measured[engine].append(pipes[engine].recv())
+    measured = turns.take(pipes, rounds, seconds=0)
     for engine, found in measured.items():
-        pipes[engine].send(False)
         times = [seconds for seconds, _ in found]
         tokens = NEW_TOKENS * (len(PROMPTS) if "prompts" in engine else 1)
         rate = f"{tokens / min(times):.0f} tokens/s" if task == "generate" else ""
@@ -233,14 +220,6 @@ def share_outside_compiled_code():
         start = time.perf_counter()
         list(pipe.stream(PROMPTS[1], max_new_tokens=NEW_TOKENS, min_new_tokens=NEW_TOKENS, **options))
         print(f"outside compiled code, {name}: {1 - sum(inside) / (time.perf_counter() - start):.1%}")
-
-
-def gain_of_sharing_steps(rounds):
-    """It needs no peer. The two take turns in this process, and each one's best round counts."""
-    runs = [our_generation(None), our_generation(None, together=True)]
-    one, several = np.min([[timeit.timeit(run, number=1) for run in runs] for _ in range(rounds)], 0)
-    times = f"{several * 1e3:.0f} ms, and one {one * 1e3:.0f}"
-    print(f"{len(PROMPTS)} prompts together: {times}, so {len(PROMPTS) * one / several:.2f}x the tokens a second")
 
 
 def first_token(rounds):
@@ -271,7 +250,7 @@ def prepare(chosen, reuse):
         if not (reuse and saved(model, quantize).exists()):
             saved(model, quantize).parent.mkdir(parents=True, exist_ok=True)
             anyshape.pipeline(f"hf://{REPOS[model]}", quantize=quantize).save(saved(model, quantize))
-    for kind in ("f16", "q8_0", "q4_0") if "generate" in chosen else ():
+    for kind in llama.KINDS if "generate" in chosen else ():
         llama.path("smollm2", kind)
     if "transcribe" in chosen:
         converted_whisper()
@@ -295,7 +274,6 @@ def main():
         compare(task, options.rounds)
     if "start" in options.chosen:
         share_outside_compiled_code()
-        gain_of_sharing_steps(options.rounds)
         first_token(2 * options.rounds + 1)
 
 

@@ -7,17 +7,15 @@ A decoder keeps its cache inside the engine where it can. `benchmarks.quantizati
 
 import argparse
 import functools
-import multiprocessing
 import os
 import statistics
-import time
 
 import numpy as np
 
 import anyshape
-from benchmarks import engines, llama, workloads, zoo
+from benchmarks import engines, llama, turns, workloads, zoo
 
-_PROMPT, _PAUSE = 128, 0.12
+_PROMPT = 128
 _STATE = {"past.*": "present.*"}
 _DECODERS = ["anyshape", "anyshape int8", "anyshape int4", "anyshape bf16", "onnxruntime _q4"]
 _DECODERS += [f"llama.cpp {kind}{attention}" for kind in ("q8_0", "q4_0") for attention in ("", " flash")]
@@ -113,25 +111,14 @@ def _load(workload, engine):
 def _serve(pipe, workload, engine):
     call = _load(workload, engine)
     pipe.send(np.array(call()).ravel())
-    engines.send_medians(pipe, call)
+    turns.answer(pipe, functools.partial(turns.median, call))
 
 
 def measure(workload, names, rounds, seconds):
     """Each engine's output, and its median in each of the interleaved rounds."""
-    context, pipes = multiprocessing.get_context("spawn"), {}
-    for name in names:
-        pipes[name], theirs = context.Pipe()
-        context.Process(target=_serve, args=(theirs, workload, name), daemon=True).start()
-        theirs.close()
+    pipes = {name: turns.start(_serve, workload, name) for name in names}
     outputs = {name: pipe.recv() for name, pipe in pipes.items()}
-    medians = {name: [] for name in names}
-    for name in names * rounds:
-        time.sleep(_PAUSE)
-        pipes[name].send(seconds)
-        medians[name].append(pipes[name].recv())
-    for pipe in pipes.values():
-        pipe.send(None)
-    return outputs, medians
+    return outputs, turns.take(pipes, rounds, seconds)
 
 
 def main():

@@ -6,20 +6,18 @@ Each forest is trained on a made-up table, converted by its usual converter and 
 import argparse
 import itertools
 import os
-import statistics
 import time
 from pathlib import Path
 
 import numpy as np
 
 import anyshape
+from benchmarks import turns
 from benchmarks.engines import THREADS
 
 FOLDER = Path(os.environ.get("ANYSHAPE_BENCH", "build/bench")) / "trees"
 FEATURES = 30
 BATCHES = (1, 100, 10_000)
-# Long enough for the other engine's threads to stop spinning.
-_PAUSE = 0.12
 
 
 def table(rows, seed=0, missing=0.0):
@@ -123,16 +121,10 @@ def _engines(name):
     return anyshape.load(FOLDER / f"{name}.anyshape", threads=THREADS), lambda x: session.run(None, {"x": x})
 
 
-def _median(run, batches, seconds):
+def _on_each(run, batches):
     """A service sees new rows in each call, so the batches take turns."""
-    time.sleep(_PAUSE)
-    times, end = [], time.perf_counter() + seconds
-    for x in itertools.cycle(batches):
-        start = time.perf_counter()
-        run(x)
-        times.append(time.perf_counter() - start)
-        if len(times) >= 3 and start > end:
-            return statistics.median(times)
+    following = itertools.cycle(batches)
+    return lambda: run(next(following))
 
 
 def measure(name, rounds, seconds):
@@ -142,7 +134,7 @@ def measure(name, rounds, seconds):
     np.testing.assert_allclose(ours(x)[-1], theirs(x)[-1], rtol=1e-3, atol=1e-4)
     cases = {str(rows): np.split(x, len(x) // rows) for rows in BATCHES} | {"1, repeated": [x[:1]]}
     for case, batches in cases.items():
-        mine, peer = np.min([[_median(run, batches, seconds) for run in (ours, theirs)] for _ in range(rounds)], 0)
+        mine, peer = turns.lowest_medians([_on_each(ours, batches), _on_each(theirs, batches)], rounds, seconds)
         print(f"| {name} | {case} | {mine * 1e6:,.1f} | {peer * 1e6:,.1f} | {peer / mine:.2f} |", flush=True)
 
 

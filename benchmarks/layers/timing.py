@@ -2,12 +2,12 @@
 
 import math
 import multiprocessing
-import statistics
 import time
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 
+from benchmarks import turns
 from benchmarks.engines import THREADS
 
 # In an engine's process: a call of the layer that is being timed.
@@ -52,13 +52,9 @@ def _load(engine, stem):
 
 
 def _median(seconds):
-    times, end = [], time.perf_counter() + seconds
-    while len(times) < 3 or time.perf_counter() < end:
-        start = time.perf_counter()
-        _call()
-        times.append(time.perf_counter() - start)
+    median = turns.median(_call, seconds)
     _let_threads_sleep()
-    return statistics.median(times)
+    return median
 
 
 def _error(actual, expected):

@@ -9,7 +9,7 @@ from pathlib import Path
 import onnxruntime
 
 import anyshape
-from benchmarks import workloads, zoo
+from benchmarks import turns, workloads, zoo
 from benchmarks.web.browser import PACKAGES, chromium, serving
 
 WORKLOADS = [
@@ -22,8 +22,6 @@ WORKLOADS = [
 ]
 OURS, PLAIN, PEER = "anyshape", "plain-simd", "onnxruntime-web"
 SITE = Path("build/bench/web")
-# Long enough for the last engine's threads to stop spinning.
-_PAUSE = 0.12
 
 
 def _listed(model, tensors):
@@ -55,7 +53,7 @@ def _start(browser, address, workload, job):
     """A page with its own process and an empty cache, and the time to its first result."""
     page = browser.new_page()
     page.goto(address)
-    time.sleep(3 * _PAUSE)
+    time.sleep(0.36)  # The page's process is still starting.
     first, distance = page.evaluate("async (job) => (await import('./page.mjs')).start(job)", job)
     assert distance <= workloads.tolerance(workload), f"{job['engine']} differs by {distance:.1g} on {workload}"
     return page, first
@@ -70,7 +68,7 @@ def measure(browser, address, workload, job, options):
         pages[name], first = _start(browser, address, workload, job | {"engine": name})
         firsts[name].append(first)
     for name in options.engines * options.rounds:
-        time.sleep(_PAUSE)
+        turns.pause()
         medians[name].append(pages[name].evaluate("async (ms) => (await import('./page.mjs')).time(ms)", options.ms))
     for page in pages.values():
         page.close()
