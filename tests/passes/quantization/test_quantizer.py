@@ -55,6 +55,12 @@ LAYERS = {
     "product": (lambda x: b.matmul(x, c(MATRIX)), "float32[n,m,96]", normal(2, 3, 96)),
     "ragged product": (lambda x: b.matmul(x, c(RAGGED)), "float32[n,75]", normal(5, 75)),
     "weights on the left": (lambda x: b.matmul(c(MATRIX), x), "float32[n,64,m]", normal(2, 64, 3)),
+    "weights on the left of a batch of one": (lambda x: b.matmul(c(MATRIX), x), "float32[1,64,m]", normal(1, 64, 3)),
+    "a batch of weights on the left": (
+        lambda x: b.matmul(b.broadcast_to(c(MATRIX), (x.shape[1], 96, 64)), x),
+        "float32[64,m]",
+        normal(64, 3),
+    ),
     "weights for each of a batch": (
         lambda x: b.matmul(x, b.broadcast_to(c(MATRIX), (x.shape[0], 96, 64))),
         "float32[n,m,96]",

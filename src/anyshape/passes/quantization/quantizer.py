@@ -113,6 +113,8 @@ class Quantizer:
             y = self._look_up(layer, x)
         elif layer.kind is Kind.PRODUCT:
             y = b.moveaxis(self._product(layer, b.moveaxis(b.cast(x, F32), layer.axis, -1)), -1, layer.axis)
+            if y.rank < node.results[0].rank:  # Only the weights have the batch.
+                y = b.broadcast_to(y, map(new.dim, node.results[0].type.shape))
         elif isinstance(prim, prims.Conv):
             y = self._convolution(layer, b.cast(x, F32), prim)
         else:
