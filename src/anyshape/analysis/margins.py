@@ -21,10 +21,11 @@ class Margins:
     """`margins[x]` is the least size of `x` against which noise in it is measured, or -inf if it may be negative.
 
     That is a lower bound, but for two cases that count as 1: an exponential, whose error is in proportion to itself,
-    and a count, which has none.
+    and a count, which has none. A count such as `n - 1` can be negative, and only if `signs_are_sure` is that heeded.
     """
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, *, signs_are_sure: bool = False) -> None:
+        self._signs_are_sure = signs_are_sure
         self._margins: dict[Value, float] = {}
         for node in graph.block.walk():
             if len(node.results) == 1 and node.results[0].dtype.is_float:
@@ -56,8 +57,8 @@ class Margins:
             case prims.Constant(data) if 0 < data.array.size <= _LARGEST_READ:
                 least = float(data.array.astype(np.float64).min())
                 return least if least >= 0 else _ANY_SIGN
-            case prims.Cast() if isinstance(x.operands[0].prim, prims.FromDims):
-                return 1.0
+            case prims.Cast() if isinstance(counts := x.operands[0].prim, prims.FromDims):
+                return _ANY_SIGN if self._signs_are_sure and any(n.lo < 0 for n in counts.dims) else 1.0
             case prims.Reduce("mul"):
                 return min(operands[0], 0)
             case prims.Map(function):

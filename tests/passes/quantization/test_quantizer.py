@@ -10,7 +10,7 @@ from anyshape import builder as b
 from anyshape import prims
 from anyshape.composites import experts
 from anyshape.composites.block_quantized import BlockGather, BlockMatmul
-from anyshape.dtypes import F16
+from anyshape.dtypes import F16, F32
 from anyshape.interpreter import interpret
 from anyshape.passes.decompose import decompose
 from anyshape.passes.quantization import scale_search
@@ -76,6 +76,11 @@ LAYERS = {
     ),
     "convolution after a ReLU": (
         lambda x: b.conv(b.maximum(x, 0), c(FILTERS), b.window(2, strides=[2, 1])),
+        "float32[n,32,h,w]",
+        normal(2, 32, 5, 4),
+    ),
+    "convolution after a ReLU and a negative count": (
+        lambda x: b.conv(b.maximum(x, 0) * b.from_dims(1 - x.shape[2], F32), c(FILTERS), b.window(2)),
         "float32[n,32,h,w]",
         normal(2, 32, 5, 4),
     ),

@@ -102,7 +102,7 @@ class Quantizer:
         if graph.state or cache_lengths(graph) or _vocabularies(layers):
             self._of_decoders |= products
         if convolved := [layer.x for layer in layers if layer.kind is Kind.CONVOLUTION]:
-            margins = Margins(graph)
+            margins = Margins(graph, signs_are_sure=True)
             self._positive.update(x for x in convolved if margins[x] >= 0)
 
     def __call__(self, node: Node, new: Rebuilder) -> Value | None:
