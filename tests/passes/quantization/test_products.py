@@ -104,3 +104,30 @@ def test_sums_of_weights_are_folded():
     rewritten = quantize_products(graph)
     assert "reduce" not in " ".join(node.prim.name for node in rewritten.block.walk()).lower()
     np.testing.assert_array_equal(interpret(rewritten, [X]), interpret(graph, [X]))
+
+
+TABLES = {
+    "a divisor": (lambda: floats(STEPS) / 41, False),
+    "two factors": (lambda: floats(STEPS) * 0.1 * 0.7, False),
+    "an offset after the scale": (lambda: floats(STEPS) * 0.1 + 0.3, False),
+    "a zero point and a scale": (lambda: (floats(STEPS) - 3) * 0.1, True),
+    "a declared one": (lambda: dequantize(c(STEPS), c(SCALES[:, 0])), True),
+}
+
+
+@pytest.mark.parametrize("name", TABLES)
+def test_a_table_rounds_otherwise_only_where_nothing_decides_by_it(name):
+    table, is_exact = TABLES[name]
+
+    def looked_up(ids):
+        rows = b.take(table(), ids, 0)
+        return [rows, b.floor(rows)]
+
+    def is_packed(graph):
+        return any(hasattr(node.prim, "bits") for node in graph.block.walk())
+
+    assert is_packed(quantize_products(trace(lambda ids: b.take(table(), ids, 0), "int64[n]")))
+    graph = trace(looked_up, "int64[n]")
+    rewritten = quantize_products(graph)
+    np.testing.assert_array_equal(*(interpret(decompose(each), [np.arange(64)]) for each in (rewritten, graph)))
+    assert is_packed(rewritten) == is_exact

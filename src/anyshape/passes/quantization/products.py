@@ -9,6 +9,7 @@ import numpy as np
 from anyshape import builder as b
 from anyshape import prims
 from anyshape.analysis import constants
+from anyshape.analysis.rounding import Rounding
 from anyshape.builder import patterns as p
 from anyshape.composites.block_quantized import block_gather, block_matmul
 from anyshape.composites.quantized import DEQUANTIZED, Dequantize, Quantized, integer_matmul, quantized_form
@@ -29,6 +30,7 @@ _sum = p.reduce("add", p.op(prims.Cast, _bytes)).where(lambda x: x.dtype.bits >=
 
 def quantize_products(graph: Graph) -> Graph:
     stored, distinct = StoredWeights(graph), Distinct()
+    rounding = functools.cache(lambda: Rounding(graph))
     matrix = p.anything(lambda x: x.rank == 2 and stored.is_computed(x) and constants.stored_elements(x) is None)
     shared = matrix.through(_for_each_of_a_batch)
 
@@ -59,9 +61,17 @@ def quantize_products(graph: Graph) -> Graph:
         rows = packed(m[shared], transposed=True)
         return None if rows is None else block_matmul(m.new(_left), rows.weights)
 
+    def would_show(table: Value, rows: Value) -> bool:
+        """Unlike a sum, an element of a table has one right value, which a comparison or a floor may rely on."""
+        if _declared.match(table) or rounding().hides_noise(rows):
+            return False
+        found = stored.affine(table)
+        return found is not None and not found.is_exact
+
     @rule(p.op(prims.Gather((0,)), matrix, _indices))
     def look_up(m: Rewrite) -> Value | None:
-        if (rows := packed(table := m[matrix], transposed=False)) is None:
+        table = m[matrix]
+        if would_show(table, m.node.results[0]) or (rows := packed(table, transposed=False)) is None:
             return None
         return b.cast(block_gather(rows.weights, m.new(_indices), int(table.shape[1])), table.dtype)
 

@@ -17,26 +17,31 @@ from anyshape.passes.quantization.blockwise import Blockwise
 
 @dataclass(frozen=True)
 class Affine:
-    """`(steps - zero_point) * scale`, for integer steps."""
+    """`(steps - zero_point) * scale`, for integer steps. If `is_exact`, the graph's own arithmetic rounds alike."""
 
     steps: Array
     scale: Blockwise
     zero_point: Blockwise
+    is_exact: bool = True
 
     @staticmethod
     def of(steps: Array) -> Affine:
         return Affine(steps, Blockwise.full(steps.shape, 1), Blockwise.full(steps.shape, 0))
 
     def transposed(self) -> Affine:
-        return Affine(self.steps.T, self.scale.transposed((1, 0)), self.zero_point.transposed((1, 0)))
+        scale, zero_point = self.scale.transposed((1, 0)), self.zero_point.transposed((1, 0))
+        return Affine(self.steps.T, scale, zero_point, self.is_exact)
 
     def then(self, function: str, parameter: Blockwise) -> Affine:
         """The result of `add`, `sub`, `mul` or `div` with a parameter on the right."""
+        is_unscaled = self.is_exact and bool((self.scale.values == 1).all())
         if function in ("mul", "div"):
-            return replace(self, scale=self.scale.combined(parameter, np.multiply if function == "mul" else np.divide))
+            scale = self.scale.combined(parameter, np.multiply if function == "mul" else np.divide)
+            return replace(self, scale=scale, is_exact=is_unscaled and function == "mul")
         in_steps = parameter.combined(self.scale, np.divide)
         shifted = self.zero_point.combined(in_steps, np.subtract if function == "add" else np.add)
-        return replace(self, zero_point=shifted)
+        are_whole = np.array_equal(parameter.values, np.rint(parameter.values))
+        return replace(self, zero_point=shifted, is_exact=is_unscaled and are_whole)
 
 
 class StoredWeights:
@@ -58,7 +63,7 @@ class StoredWeights:
         found = _affine(x, x.dtype) if self.is_computed(x) and x.dtype.arithmetic is F32 else None
         if found is None or not all(np.isfinite(each.values).all() for each in (found.scale, found.zero_point)):
             return None
-        return Affine(found.steps, found.scale.coarsest(), found.zero_point.coarsest())
+        return replace(found, scale=found.scale.coarsest(), zero_point=found.zero_point.coarsest())
 
 
 def _shape(x: Value) -> tuple[int, ...]:
@@ -107,7 +112,7 @@ def _viewed_affine(x: Value, source: Affine | None) -> Affine | None:
     if source is None or x.prim is None:
         return None
     scale, zero_point = _viewed(x, source.scale), _viewed(x, source.zero_point)
-    return Affine(x.prim.evaluate(source.steps), scale, zero_point) if scale and zero_point else None
+    return Affine(x.prim.evaluate(source.steps), scale, zero_point, source.is_exact) if scale and zero_point else None
 
 
 def _viewed(x: Value, source: Blockwise) -> Blockwise | None:
