@@ -47,7 +47,6 @@ _PRODUCTS = (prims.Matmul, prims.Conv, GroupedConv, ConvTranspose, BlockMatmul, 
 _COPIES = (prims.Concat, prims.Pad, prims.Gather, prims.Scatter, RepeatBlocks)
 _SUMS = (prims.Reduce, prims.Scan, Pool, Dequantize, Fft, OverlapAdd)
 _SELECTIONS = ("min", "max", "select")
-_JUMPS = ("sign", "floor", "ceil", "trunc", "round", "rem", "floordiv", "mod", "atan2")
 _ACTIVATIONS = ("erf", "tanh", "sigmoid")
 _HALF_DOMAINS = ("asin", "acos", "acosh", "atanh", "lgamma", "tan")
 _LOGARITHMS = ("log", "log2", "log10")
@@ -176,7 +175,7 @@ class Rounding:
             return [self._compared(result) if seen else Seen.NOWHERE] * 2
         if function == "select":
             return [Seen.NOWHERE if is_continuous_choice(result) else Seen.DECIDES, seen, seen]
-        if function in _JUMPS or not result.dtype.is_float:
+        if prims.FUNCTIONS[function].jumps or not result.dtype.is_float:
             return [Seen.DECIDES | computed] * len(operands)
         if function in _SELECTIONS:
             return [seen, seen]

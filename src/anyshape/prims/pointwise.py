@@ -17,7 +17,10 @@ from anyshape.ir import Array, Inference, Primitive, TensorType, gives, invalid,
 
 @dataclass(frozen=True)
 class Function:
-    """A scalar function: the dtype kinds that it takes, its NumPy meaning, and its meaning on extents, if any."""
+    """A scalar function: the dtype kinds that it takes, its NumPy meaning, and its meaning on extents, if any.
+
+    One that `jumps` is discontinuous on floats.
+    """
 
     arity: int
     kinds: str
@@ -25,6 +28,7 @@ class Function:
     on_dims: Callable[..., Dim] | None = None
     compares: bool = False
     costly: bool = False
+    jumps: bool = False
 
 
 def _from_math(f: Callable[[float], float], at_poles: float = math.nan) -> Callable[[Array], Array]:
@@ -41,14 +45,18 @@ def _divide(a: Array, b: Array) -> Any:
     return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
 
 
+def _remainder_of_dims(a: Dim, b: Dim) -> Dim:
+    return (a - dims.truncdiv(a, b) * b) * dims.ne(b)
+
+
 def _power(a: Array, b: Array) -> Any:
     if a.dtype.kind != "i":
         return np.power(a, b)
     return np.where(b >= 0, np.power(a, np.maximum(b, 0)), np.where(np.abs(a) == 1, np.power(a, b & 1), 0))
 
 
-def _transcendental(f: Callable[..., Any], arity: int = 1) -> Function:
-    return Function(arity, "f", f, costly=True)
+def _transcendental(f: Callable[..., Any]) -> Function:
+    return Function(1, "f", f, costly=True)
 
 
 _NUMBER, _ANY = "iuf", "biuf"
@@ -57,11 +65,11 @@ _NUMBER, _ANY = "iuf", "biuf"
 FUNCTIONS: dict[str, Function] = {
     "neg": Function(1, _NUMBER, np.negative, lambda a: -a),
     "abs": Function(1, _NUMBER, np.abs, lambda a: dims.maximum(a, -a)),
-    "sign": Function(1, _NUMBER, np.sign, lambda a: (a > 0) - (a < 0)),
-    "floor": Function(1, "f", np.floor),
-    "ceil": Function(1, "f", np.ceil),
-    "trunc": Function(1, "f", np.trunc),
-    "round": Function(1, "f", np.rint),
+    "sign": Function(1, _NUMBER, np.sign, lambda a: (a > 0) - (a < 0), jumps=True),
+    "floor": Function(1, "f", np.floor, jumps=True),
+    "ceil": Function(1, "f", np.ceil, jumps=True),
+    "trunc": Function(1, "f", np.trunc, jumps=True),
+    "round": Function(1, "f", np.rint, jumps=True),
     "sqrt": _transcendental(np.sqrt),
     "exp": _transcendental(np.exp),
     "expm1": _transcendental(np.expm1),
@@ -85,14 +93,14 @@ FUNCTIONS: dict[str, Function] = {
     "erfc": _transcendental(_from_math(math.erfc)),
     "lgamma": _transcendental(_from_math(math.lgamma, math.inf)),
     "sigmoid": _transcendental(lambda x: 1 / (1 + np.exp(-x))),
-    "atan2": _transcendental(np.arctan2, 2),
+    "atan2": Function(2, "f", np.arctan2, costly=True, jumps=True),
     "add": Function(2, _NUMBER, np.add, lambda a, b: a + b),
     "sub": Function(2, _NUMBER, np.subtract, lambda a, b: a - b),
     "mul": Function(2, _NUMBER, np.multiply, lambda a, b: a * b),
     "div": Function(2, _NUMBER, _divide, dims.truncdiv),
-    "rem": Function(2, _NUMBER, np.fmod, lambda a, b: (a - dims.truncdiv(a, b) * b) * dims.ne(b), costly=True),
-    "floordiv": Function(2, _NUMBER, np.floor_divide, dims.floordiv, costly=True),
-    "mod": Function(2, _NUMBER, np.mod, dims.mod, costly=True),
+    "rem": Function(2, _NUMBER, np.fmod, _remainder_of_dims, costly=True, jumps=True),
+    "floordiv": Function(2, _NUMBER, np.floor_divide, dims.floordiv, costly=True, jumps=True),
+    "mod": Function(2, _NUMBER, np.mod, dims.mod, costly=True, jumps=True),
     "pow": Function(2, _NUMBER, _power, costly=True),
     "min": Function(2, _ANY, np.minimum, dims.minimum),
     "max": Function(2, _ANY, np.maximum, dims.maximum),

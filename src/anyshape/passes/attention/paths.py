@@ -15,8 +15,6 @@ from anyshape.ir import Value
 from anyshape.passes.layouts import Axis, Layout, Placed, after_view, factors, same_layout, source_of
 from anyshape.passes.rebuild import Rebuilder
 
-_JUMPS = ("sign", "floor", "ceil", "trunc", "round", "rem", "floordiv", "mod")
-
 
 class Unfusable(Exception):
     """Why a softmax between two products is not fused."""
@@ -72,7 +70,8 @@ class Path:
 
     def is_smooth(self, own: Collection[DType]) -> bool:
         """Whether it makes no decision, and has no types but the model's `own`. It is then computed in float32."""
-        return all(x.dtype in own and function_of(x) not in _JUMPS for x in self.steps)
+        jumps = any(prims.FUNCTIONS[function].jumps for function in map(function_of, self.steps) if function)
+        return not jumps and all(x.dtype in own for x in self.steps)
 
     def masking(self, target: Layout, new: Rebuilder, *, widened: bool) -> Masking:
         """For float32 elements, with the operands in the `target` layout."""
