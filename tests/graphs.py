@@ -1,6 +1,7 @@
 """Building small graphs for tests."""
 
 from anyshape import builder as b
+from anyshape.analysis.state import StatePair, share_state
 from anyshape.dtypes import DType
 from anyshape.ir import Value
 
@@ -16,3 +17,8 @@ def trace(function, *inputs, **dims):
         results = function(*b.declare_inputs(specs, b.ImportOptions(dims=dims)))
         results = [results] if isinstance(results, Value) else results
         return b.finish([(f"out{i}", value) for i, value in enumerate(results)])
+
+
+def declare_state(graph, state):
+    """The graph with the pairs of `state=`."""
+    return share_state({"": graph}, [StatePair(*pair, [""], [""]) for pair in state.items()])[""]

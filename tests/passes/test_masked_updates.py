@@ -3,11 +3,10 @@ import pytest
 
 from anyshape import builder as b
 from anyshape import prims
-from anyshape.analysis.state import declare_state
 from anyshape.dtypes import I32, I64
 from anyshape.interpreter import interpret
 from anyshape.passes.masked_updates import scatter_masked_updates
-from tests.graphs import trace
+from tests.graphs import declare_state, trace
 
 
 def rows(x):

@@ -6,8 +6,8 @@ import pytest
 import anyshape
 from anyshape import InvalidInput, InvalidModel, ShapeError
 from anyshape import builder as b
-from anyshape.analysis.state import Start, declare_state, starting_shapes
-from tests.graphs import trace
+from anyshape.analysis.state import Start, starting_shapes
+from tests.graphs import declare_state, trace
 from tests.models import model
 
 

@@ -31,11 +31,6 @@ class StatePair(NamedTuple):
     givers: Sequence[str]
 
 
-def declare_state(graph: Graph, state: Mapping[str, str]) -> Graph:
-    """Adds the pairs of `state=` to a model of one method."""
-    return share_state({"": graph}, [StatePair(*pair, [""], [""]) for pair in state.items()])[""]
-
-
 def share_state(graphs: Mapping[str, Graph], pairs: Sequence[StatePair]) -> dict[str, Graph]:
     """Adds the pairs to those of the graphs, where a front end may have named an input or an output that one lacks.
 
