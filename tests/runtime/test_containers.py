@@ -1,5 +1,6 @@
 """Calling, describing and saving a model whose inputs and outputs are not all tensors of numbers."""
 
+import dataclasses
 import pickle
 
 import numpy as np
@@ -7,9 +8,12 @@ import pytest
 
 import anyshape
 from anyshape import backend
+from anyshape.containers import Container, Whole
+from anyshape.dtypes import F32
 from anyshape.runtime.sampling import random_inputs
 from tests.frontends.onnx.containers import assert_equal, model, words
 from tests.frontends.onnx.models import floats
+from tests.graphs import trace
 
 TEXT = """(string[N] w, seq(float[?]) past, float[M] x, map(int64, float) m, optional(int64[2]) o)
     => (string[?] twice, seq(float[?]) all, map(int64, float) same, bool has) {
@@ -127,3 +131,14 @@ def test_the_backend_runs_a_node_on_a_sequence_of_strings():
 def test_an_executorch_program_cannot_hold_them(tmp_path):
     with pytest.raises(anyshape.Unsupported, match="'w' is of type string"):
         anyshape.export_pte(model(TEXT), tmp_path / "m.pte")
+
+
+@pytest.mark.parametrize(("extents", "shape"), [("", ()), ("n,", (3,)), ("n,5,m,", (3, 5, 4))])
+def test_a_complex_tensor_has_all_its_axes_in_the_signature(extents, shape):
+    wholes = {name: Whole(name, Container("complex", (F32,))) for name in ("arg0", "out0")}
+    graph = dataclasses.replace(trace(lambda pairs: -pairs, f"float32[{extents}2]"), containers=wholes)
+    compiled = anyshape.compile(graph)
+    assert compiled.signature.output_shapes({"arg0": shape}) == {"out0": shape}
+    (z,) = random_inputs(compiled.signature, {}, near={"n": 3, "m": 4}).values()
+    assert z.shape == shape
+    np.testing.assert_array_equal(compiled(z)[0], -z)

@@ -35,8 +35,9 @@ class Port:
     @staticmethod
     def of_container(whole: Whole, parts: tuple[Port, ...]) -> Port:
         held = whole.type.holds[0] if whole.type.kind == "optional" else whole.type
-        counted = isinstance(held, Container) and held.kind != "string"
-        shape = parts[0].shape[: 1 if counted else -1 if whole.type.kind == "complex" else None]
+        shape = parts[0].shape
+        if isinstance(held, Container) and held.kind != "string":
+            shape = shape[:-1] if held.kind == "complex" else shape[:1]
         return Port(whole.name, whole.type, shape, parts=parts)
 
     @property
