@@ -146,6 +146,6 @@ def test_wrong_usage(cli, line):
 
 def test_cache(cli, tmp_path, monkeypatch):
     monkeypatch.setenv("ANYSHAPE_CACHE", str(tmp_path / "cache"))
-    cache.MODELS.get("entry", lambda path: path.write_bytes(bytes(2**20)))
+    cache.MODELS.get(cache.digest("entry"), lambda path: path.write_bytes(bytes(2**20)))
     assert "1 files        1.0 MB" in cli("cache")[1]
     assert "1 files" not in cli("cache clear")[1]

@@ -1,7 +1,9 @@
 import errno
 import os
+import tempfile
 import types
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -16,11 +18,40 @@ def small(tmp_path, monkeypatch):
 
 
 def test_the_least_recently_used_go_first(small):
-    for age, key in enumerate("abc"):
+    a, b, c, d = map(cache.digest, "abcd")
+    for age, key in enumerate([a, b, c]):
         os.utime(small.get(key, lambda path: path.write_bytes(bytes(300_000))), (age, age))
-    assert small.find("a")
-    small.get("d", lambda path: path.write_bytes(bytes(300_000)))
-    assert sorted(os.listdir(small.folder)) == ["a", "c", "d"]
+    assert small.find(a)
+    small.get(d, lambda path: path.write_bytes(bytes(300_000)))
+    assert set(os.listdir(small.folder)) == {a, c, d}
+
+
+def test_the_users_own_files_are_neither_evicted_nor_cleared(small):
+    theirs = [
+        small.folder / name for name in ("resnet.onnx", "mine.anyshape", "partial-training/first", "bert/weights")
+    ]
+    for path in theirs:
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(bytes(600_000))
+        for each in (path, path.parent):
+            os.utime(each, (0, 0))
+    ours = small.get(cache.digest("ours") + ".anyshape", lambda path: path.write_bytes(bytes(600_000)))
+    assert all(path.exists() for path in theirs)
+    small.clear()
+    assert all(path.exists() for path in theirs)
+    assert not ours.exists()
+
+
+def test_what_a_killed_process_left_is_removed(small):
+    folder, lock = (
+        Path(tempfile.mkdtemp("", "partial-anyshape-", small.folder)),
+        small.folder / f"partial-{cache.digest()}.o.lock",
+    )
+    lock.touch()
+    for path in (folder, lock):
+        os.utime(path, (0, 0))
+    ours = small.get(cache.digest("ours"), lambda path: path.write_bytes(bytes(600_000)))
+    assert list(small.folder.iterdir()) == [ours]
 
 
 def test_a_failure_leaves_nothing(small):

@@ -45,7 +45,7 @@ def test_leaving_stops_the_running_job_and_drops_the_rest():
 
 def test_a_file_that_two_want_at_once_is_made_once(tmp_path, monkeypatch):
     monkeypatch.setenv("ANYSHAPE_CACHE", str(tmp_path))
-    made = []
+    made, key = [], cache.digest("code")
 
     def produce(path):
         made.append(path)
@@ -53,7 +53,7 @@ def test_a_file_that_two_want_at_once_is_made_once(tmp_path, monkeypatch):
         path.write_bytes(b"code")
 
     with jobs.Jobs(2):
-        wanted = [jobs.start(lambda: cache.CODE.get_once("key", produce)) for _ in range(2)]
+        wanted = [jobs.start(lambda: cache.CODE.get_once(key, produce)) for _ in range(2)]
         assert [cache.CODE.read(job.result()) for job in wanted] == [b"code", b"code"]
     assert len(made) == 1
-    assert [path.name for path, _ in cache.CODE.entries()] == ["key"]
+    assert [path.name for path, _ in cache.CODE.entries()] == [key]

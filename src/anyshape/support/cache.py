@@ -8,6 +8,7 @@ import errno
 import functools
 import hashlib
 import os
+import re
 import shutil
 import tempfile
 import time
@@ -24,6 +25,8 @@ from anyshape.support import jobs
 _MEGABYTE = 1 << 20
 _NO_ROOM = _MEGABYTE
 _POLL_SECONDS, _LOCK_POLLS = 0.02, 1000
+# ANYSHAPE_CACHE may name a folder with a `models` or a `code` of the user's own, so no other name is ever removed.
+_OUR_NAMES = re.compile(r"(partial-)?[0-9a-f]{40}(\.\w+)*|partial-anyshape-\w+|zig")
 
 
 def digest(*parts: str | bytes) -> str:
@@ -116,10 +119,19 @@ def _alone(lock: Path) -> Iterator[None]:
         yield
 
 
+def _remove(path: Path) -> None:
+    with contextlib.suppress(OSError):
+        if path.is_dir():
+            shutil.rmtree(path, ignore_errors=True)
+        else:
+            path.unlink()
+
+
 @dataclass(frozen=True)
 class Cache:
     """One folder of the cache. The environment variable ANYSHAPE_<NAME>_CACHE_MB overrides its limit.
 
+    A key is a `digest`, with any suffix.
     Another process may be about to open a file that it has just looked up, so one used within `grace_seconds` stays.
     Each file of a `sealed` cache ends with a checksum, so that one which is damaged counts as missing.
     """
@@ -166,7 +178,7 @@ class Cache:
         folder = self.folder
         with _explaining_failures(folder):
             folder.mkdir(parents=True, exist_ok=True)
-            scratch = tempfile.TemporaryDirectory(prefix="partial-", dir=folder, ignore_cleanup_errors=True)
+            scratch = tempfile.TemporaryDirectory(prefix="partial-anyshape-", dir=folder, ignore_cleanup_errors=True)
         with scratch, _explaining_failures(folder):
             made = Path(scratch.name, key)
             produce(made)
@@ -190,8 +202,9 @@ class Cache:
 
     def entries(self) -> Iterator[tuple[Path, os.stat_result]]:
         for path in self.folder.glob("*"):
-            with contextlib.suppress(OSError):
-                yield path, path.stat()
+            if _OUR_NAMES.fullmatch(path.name):
+                with contextlib.suppress(OSError):
+                    yield path, path.stat()
 
     def _evict(self, spared: str) -> None:
         """Removes the files least recently used beyond the limit, and what killed processes left."""
@@ -200,13 +213,14 @@ class Cache:
             total += status.st_size
             if path.name.startswith("partial-"):
                 if now - status.st_mtime > 24 * 3600:
-                    shutil.rmtree(path, ignore_errors=True)
+                    _remove(path)
             elif total > limit and path.name != spared and now - status.st_mtime > self.grace_seconds:
                 with contextlib.suppress(OSError):
                     path.unlink()
 
     def clear(self) -> None:
-        shutil.rmtree(self.folder, ignore_errors=True)
+        for path, _ in self.entries():
+            _remove(path)
 
 
 CODE = Cache("code", 512, grace_seconds=600, sealed=True)

@@ -152,7 +152,7 @@ class Zig(Toolchain):
             versioning = [f"--version-script={script}"] if versions else []
             self._lld("-soname", soname, *versioning, source.with_suffix(".o"), "-o", output)
 
-        return cache.CODE.get(f"{self.triple}-{cache.digest(str(versions))[:8]}-{soname}", produce)
+        return cache.CODE.get(cache.digest(self.triple, soname, str(versions)) + ".so", produce)
 
 
 class Wasm(Zig):
