@@ -179,8 +179,7 @@ class _Analysis:
             if isinstance(prim, prims.Gather) and i == 0:
                 self.repeated[x] = node
                 if any(use.sweep for use in uses) and not all(index in self.free for index in node.operands[1:]):
-                    last = max(prim.axes)
-                    self.storage.sweep_orders[x] = (last, *(axis for axis in range(x.rank) if axis != last))
+                    self.storage.sweep_orders[x] = outermost(max(prim.axes), x.rank)
             elif isinstance(prim, prims.Gather) and value.rank > x.rank and _is_truncated(x):
                 self.demand(x, "it indexes many rows")
             self.uses[x] |= uses
@@ -199,6 +198,10 @@ def _is_truncated(value: Value) -> bool:
 
 def _is_piece(users: set[Node]) -> bool:
     return all(isinstance(user.prim, prims.Concat) for user in users)
+
+
+def outermost(axis: int, rank: int) -> Order:
+    return (axis, *(i for i in range(rank) if i != axis))
 
 
 def order_behind(prim: object, x: Value, view: Value, order: Order) -> Order:

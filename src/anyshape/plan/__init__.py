@@ -7,8 +7,8 @@ from anyshape.plan.epilogues import fuse_epilogues
 from anyshape.plan.in_place import update_in_place
 from anyshape.plan.lowering import lower
 from anyshape.plan.memory import plan_memory
-from anyshape.plan.printer import format_kernels, format_plan, kernel_of, launches
-from anyshape.plan.steps import Plan, Port
+from anyshape.plan.printer import format_kernels, format_plan
+from anyshape.plan.steps import Plan, Port, kernel_of, launches
 from anyshape.plan.verifier import verify_plan
 
 

@@ -9,8 +9,7 @@ from anyshape.dims import ZERO, Dim
 from anyshape.kernels.buffers import Buffer, Ref
 from anyshape.kernels.kernel import Store, typical
 from anyshape.kernels.scalar import Affine, Axis, Load, volume
-from anyshape.plan.printer import kernel_of
-from anyshape.plan.steps import Call, Launch, Read, Step
+from anyshape.plan.steps import Call, Launch, Read, Step, kernel_of
 
 
 class Span(NamedTuple):

@@ -9,7 +9,8 @@ from anyshape.dims import ZERO, Dim, Symbol
 from anyshape.kernels.buffers import Buffer, Home
 from anyshape.plan import steps as s
 from anyshape.plan.costs import flops
-from anyshape.plan.printer import buffer_names, launches
+from anyshape.plan.printer import buffer_names
+from anyshape.plan.steps import launches
 from anyshape.runtime import costs
 
 

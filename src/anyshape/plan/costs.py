@@ -6,8 +6,7 @@ from anyshape import dims
 from anyshape.dims import ZERO, Dim
 from anyshape.kernels.kernel import Store
 from anyshape.kernels.scalar import Apply, Load, Sweep, volume
-from anyshape.plan.printer import kernel_of
-from anyshape.plan.steps import Call, Launch
+from anyshape.plan.steps import Call, Launch, kernel_of
 
 
 def flops(step: Launch | Call) -> Dim:

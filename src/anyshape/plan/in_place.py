@@ -21,8 +21,8 @@ from anyshape.kernels.kernel import typical
 from anyshape.kernels.scalar import volume
 from anyshape.plan import steps as s
 from anyshape.plan.accesses import Copy, Span, as_copy, spans_read, spans_written, stores_to, whole
-from anyshape.plan.printer import kernel_of
 from anyshape.plan.reordering import Sequence
+from anyshape.plan.steps import kernel_of
 from anyshape.plan.undo import logging_steps
 
 _IN_PLACE_FROM_BYTES = 1024

@@ -12,13 +12,12 @@ from anyshape.ir import Block, Graph, Node, Value
 from anyshape.kernels.buffers import Buffer, Home, Ref, allocate
 from anyshape.kernels.epilogue import plain_epilogue
 from anyshape.kernels.routine import ChooseRoutine, Routine
-from anyshape.kernels.storage import Order, decide_storage
+from anyshape.kernels.storage import Order, decide_storage, outermost
 from anyshape.plan.placement import Placer
 from anyshape.plan.state_layout import (
     GrowingStack,
     carried_order,
     growing_stack,
-    outermost,
     state_orders,
     version_orders,
     versions_of,

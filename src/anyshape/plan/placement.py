@@ -16,7 +16,7 @@ from anyshape.kernels.buffers import Buffer, Home, Ref, Source, allocate, dense_
 from anyshape.kernels.fusion import FinerAxes, Fuser
 from anyshape.kernels.kernel import Kernel, Store, typical
 from anyshape.kernels.scalar import Affine, Expr, Rewriter
-from anyshape.kernels.storage import Order, Storage, order_behind
+from anyshape.kernels.storage import Order, Storage, order_behind, outermost
 from anyshape.plan.steps import Append, Draw, Launch, Step, Write
 
 
@@ -124,7 +124,7 @@ class Placer:
 
     def _append(self, value: Value, node: Node, axis: int) -> Ref | None:
         """Extend state or a carried value in place, which needs its growing axis to be outermost."""
-        first, order = self.view(node.operands[0]), (axis, *(i for i in range(value.rank) if i != axis))
+        first, order = self.view(node.operands[0]), outermost(axis, value.rank)
         if first is None or first.buffer not in self.growing or not first.is_dense(order):
             return None
         if first.offset == 0 and value.size is first.buffer.size:

@@ -6,10 +6,9 @@ from collections.abc import Callable
 
 from anyshape.dims import Dim, format_shape
 from anyshape.kernels.buffers import Buffer, Home, Ref
-from anyshape.kernels.kernel import Kernel
 from anyshape.kernels.printer import format_kernel
 from anyshape.plan import steps as s
-from anyshape.plan.steps import Plan, Step
+from anyshape.plan.steps import Plan, Step, kernel_of, launches
 
 
 class _Printer:
@@ -93,15 +92,6 @@ def _indented(lines: list[str]) -> list[str]:
 
 def _comment(origins: tuple[str, ...]) -> str:
     return f"  # {', '.join(origins)}" if origins else ""
-
-
-def launches(plan: Plan) -> list[s.Launch | s.Call]:
-    """The steps that compute, in the order that numbers them everywhere."""
-    return [step for step in plan.walk() if isinstance(step, s.Launch | s.Call)]
-
-
-def kernel_of(step: s.Launch | s.Call) -> Kernel | None:
-    return step.kernel if isinstance(step, s.Launch) else step.epilogue.kernel if step.epilogue else None
 
 
 def format_plan(plan: Plan) -> str:

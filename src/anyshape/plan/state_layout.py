@@ -13,15 +13,11 @@ from anyshape.dims import ZERO, Dim
 from anyshape.ir import Block, Graph, Value
 from anyshape.kernels.buffers import Buffer, Home, Ref, allocate
 from anyshape.kernels.kernel import typical
-from anyshape.kernels.storage import Order
+from anyshape.kernels.storage import Order, outermost
 from anyshape.plan.placement import viewed
 
 _SLIDES_FROM_BYTES = 4096
 """A smaller window is copied on each step, which is as quick."""
-
-
-def outermost(axis: int, rank: int) -> Order:
-    return (axis, *(i for i in range(rank) if i != axis))
 
 
 def state_orders(graph: Graph) -> dict[str, Order]:

@@ -252,3 +252,12 @@ def walk(steps: list[Step]) -> Iterator[Step]:
         yield step
         for body in step.bodies:
             yield from walk(body)
+
+
+def launches(plan: Plan) -> list[Launch | Call]:
+    """The steps that compute, in the order that numbers them everywhere."""
+    return [step for step in plan.walk() if isinstance(step, Launch | Call)]
+
+
+def kernel_of(step: Launch | Call) -> Kernel | None:
+    return step.kernel if isinstance(step, Launch) else step.epilogue.kernel if step.epilogue else None

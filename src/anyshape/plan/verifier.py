@@ -9,8 +9,7 @@ from anyshape.errors import InternalError
 from anyshape.kernels.buffers import Buffer, Home
 from anyshape.kernels.verifier import verify_kernel
 from anyshape.plan import steps as s
-from anyshape.plan.printer import kernel_of
-from anyshape.plan.steps import Plan, Step
+from anyshape.plan.steps import Plan, Step, kernel_of
 
 
 def _extents(step: Step) -> list[Dim]:
