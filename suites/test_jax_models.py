@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import anyshape
-from anyshape.compiler import Compilation, Options
+from anyshape.compilation import Compilation, Options
 from anyshape.plan import launches, steps
 from benchmarks.jax_models import NETWORKS
 from tests.fast_paths.table import TARGET

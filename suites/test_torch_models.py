@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import anyshape
-from anyshape import compiler
+from anyshape.compilation import Compilation, Options
 from benchmarks import torch_models, zoo
 from benchmarks.workloads import decoder_step, noise
 from suites.test_models import padded_tokens
@@ -23,7 +23,7 @@ CALLS = {
 
 @functools.lru_cache(1)
 def graph_of(name):
-    return compiler.Compilation(torch_models.program(name), compiler.Options()).read()
+    return Compilation(torch_models.program(name), Options()).read()
 
 
 def assert_matches_eager(run, name):
@@ -49,7 +49,7 @@ def test_matches_eager(name):
 
 
 def launches(source):
-    compilation = compiler.Compilation(source, compiler.Options())
+    compilation = Compilation(source, Options())
     program = compilation.program(compilation.optimize(), compilation.machines()[0])
     return Counter(launch["name"] for launch in program.launches)
 

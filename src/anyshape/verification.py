@@ -15,7 +15,8 @@ import numpy as np
 from anyshape import builder as b
 from anyshape import prims
 from anyshape.analysis.contract import signature_of
-from anyshape.compiler import Compilation, Options, compile
+from anyshape.compilation import Compilation, Options
+from anyshape.compiler import compile
 from anyshape.dims import MAX_EXTENT, format_shape
 from anyshape.dtypes import I64, DType
 from anyshape.errors import InvalidInput, ShapeError

@@ -120,7 +120,7 @@ def test_a_counted_loop_has_bounded_costs():
 def test_a_loaded_artifact_needs_no_compiler_to_evaluate_shapes(files):
     script = (
         "import sys, anyshape; s = anyshape.load(sys.argv[1]).signature.output_shapes({'x': (1, 1, 4, 4)});"
-        "print(s['y'], s.flops > 0, [m for m in ('onnx', 'anyshape.ir', 'anyshape.compiler') if m in sys.modules])"
+        "print(s['y'], s.flops > 0, [m for m in ('onnx', 'anyshape.ir', 'anyshape.compilation') if m in sys.modules])"
     )
     printed = subprocess.check_output([sys.executable, "-c", script, files / "pyramid.anyshape"], text=True)
     assert printed.strip() == "(1, 2, 4, 4) True []"

@@ -8,7 +8,7 @@ import pytest
 
 from anyshape import builder as b
 from anyshape.analysis.contract import signature_of
-from anyshape.compiler import Compilation, Options
+from anyshape.compilation import Compilation, Options
 from anyshape.errors import ShapeError
 from anyshape.interpreter import interpret
 from tests.graphs import trace

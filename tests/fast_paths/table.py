@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 
-from anyshape.compiler import Compilation, Options
+from anyshape.compilation import Compilation, Options
 from anyshape.plan import format_plan, launches, steps
 from anyshape.targets.cpu.machine import named
 from anyshape.targets.cpu.target import CpuTarget

@@ -1,6 +1,6 @@
 import numpy as np
 
-from anyshape.compiler import Compilation, Options
+from anyshape.compilation import Compilation, Options
 from anyshape.verification import interpreter
 from tests.fast_paths.table import normal, onnx_model
 

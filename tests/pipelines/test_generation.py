@@ -130,7 +130,7 @@ def test_bad_input_is_named(pipe, prompt, options, words):
 def test_a_saved_pipeline_needs_neither_torch_nor_the_compiler(made, pipe):
     program = f"""
 import sys
-sys.modules.update(dict.fromkeys(["torch", "transformers", "huggingface_hub", "onnx", "anyshape.compiler"]))
+sys.modules.update(dict.fromkeys(["torch", "transformers", "huggingface_hub", "onnx", "anyshape.compilation"]))
 import anyshape, json
 print(json.dumps(anyshape.pipeline(sys.argv[1]).generate({CHAT!r}, max_new_tokens=8)))
 """

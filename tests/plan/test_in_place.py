@@ -10,7 +10,7 @@ import pytest
 import anyshape
 from anyshape import builder as b
 from anyshape import dims
-from anyshape.compiler import Compilation, Options
+from anyshape.compilation import Compilation, Options
 from anyshape.dtypes import F32, I64
 from anyshape.interpreter import interpret
 from anyshape.passes.decompose import decompose

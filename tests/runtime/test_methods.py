@@ -13,7 +13,8 @@ from numpy.testing import assert_array_equal
 import anyshape
 from anyshape import InvalidInput, InvalidModel
 from anyshape.cli import main
-from anyshape.compiler import Compilation, Options, compile_with
+from anyshape.compilation import Compilation, Options
+from anyshape.formats.artifact import Artifact
 from tests import models
 
 MIX = np.float32([[1, 2], [3, 4]])
@@ -22,7 +23,8 @@ MIX = np.float32([[1, 2], [3, 4]])
 @functools.cache
 def compiled():
     files = {"words.json": b'["a"]', "empty": b""}
-    return compile_with(models.methods(), Options(state=models.METHODS_STATE), files=files)
+    with Compilation(models.methods(), Options(state=models.METHODS_STATE)) as compilation:
+        return anyshape.Model(Artifact.copied(compilation.artifact(files), "the model"))
 
 
 def steps(length, first=0, batch=2):

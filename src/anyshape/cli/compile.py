@@ -96,7 +96,7 @@ def command(
     if emit is Emit.pte:
         anyshape.export_pte(source, out, max_extent=max_extent, **options)
     else:
-        from anyshape.compiler import Compilation, Options
+        from anyshape.compilation import Compilation, Options
 
         with Compilation(source, Options(**options)) as compilation:
             if emit is Emit.wasm:

@@ -72,7 +72,8 @@ def _of_opened(artifact: Artifact, method: str | None) -> Reports:
 
 def of_source(source: str, options: Mapping[str, Any], target: str | None) -> Reports:
     """Everything but the machine code."""
-    from anyshape.compiler import Compilation, Options, signature_of
+    from anyshape.analysis.contract import signature_of
+    from anyshape.compilation import Compilation, Options
     from anyshape.plan.cost_summary import cost_summary
 
     with Compilation(source, Options(**options, target=target or "host")) as compilation:

@@ -50,7 +50,8 @@ def _of_artifact(path: str, method: str | None, has_sizes: bool) -> dict[str, Si
 
 
 def _of_source(source: str, options: dict[str, Any], has_sizes: bool) -> dict[str, Signature]:
-    from anyshape.compiler import Compilation, Options, signature_of
+    from anyshape.analysis.contract import signature_of
+    from anyshape.compilation import Compilation, Options
     from anyshape.plan.cost_summary import cost_summary
     from anyshape.targets.cpu.machine import foremost
     from anyshape.targets.cpu.target import CpuTarget

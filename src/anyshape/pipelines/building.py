@@ -9,7 +9,7 @@ import json
 import os
 from typing import Any
 
-from anyshape.compiler import Compilation, Options
+from anyshape.compilation import Compilation, Options
 from anyshape.errors import InvalidModel
 from anyshape.formats.artifact import Artifact
 from anyshape.frontends import transformers

@@ -1,6 +1,6 @@
 import pytest
 
-from anyshape.compiler import Compilation
+from anyshape.compilation import Compilation
 from anyshape.support import cache
 
 

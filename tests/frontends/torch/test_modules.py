@@ -10,7 +10,7 @@ from torch import nn
 
 import anyshape
 from anyshape.analysis.contract import signature_of
-from anyshape.compiler import Compilation, Options
+from anyshape.compilation import Compilation, Options
 
 
 class Of(nn.Module):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import anyshape
-from anyshape.compiler import Compilation, Options
+from anyshape.compilation import Compilation, Options
 from anyshape.frontends.aten import call
 from anyshape.verification import interpreter
 from tests.graphs import trace

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from anyshape import builder as b
-from anyshape.compiler import Compilation, Options
+from anyshape.compilation import Compilation, Options
 from anyshape.targets.c import files, program
 from anyshape.targets.c.toolchain import toolchain_for
 from anyshape.targets.cpu import discovery

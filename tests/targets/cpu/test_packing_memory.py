@@ -7,7 +7,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from anyshape.compiler import Compilation, Options
+from anyshape.compilation import Compilation, Options
 from anyshape.formats.artifact import WeightPool
 from tests.fast_paths.table import TARGET, onnx_model
 

@@ -6,7 +6,7 @@ import pytest
 
 import anyshape
 from anyshape import builder as b
-from anyshape.compiler import Compilation, Options
+from anyshape.compilation import Compilation, Options
 from anyshape.formats.artifact import Artifact, WeightPool
 from anyshape.runtime.model import Model
 from anyshape.targets.cpu import discovery

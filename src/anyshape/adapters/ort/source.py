@@ -92,7 +92,7 @@ class Source:
         self._provided_hash = _hash_of(self._provided)
 
     def _declarations(self) -> dict[str, Any]:
-        from anyshape.compiler import Compilation, Options
+        from anyshape.compilation import Compilation, Options
 
         with Compilation(self._source, Options()):
             return read_declarations(self._source)
@@ -140,7 +140,7 @@ class Source:
         machines = discovery.machines(target)
 
         def produce(path: Path) -> None:
-            from anyshape.compiler import Compilation, Options
+            from anyshape.compilation import Compilation, Options
 
             with Compilation(self._to_compile(), Options(**options, target=target)) as compilation:
                 pieces = compilation.artifact()
