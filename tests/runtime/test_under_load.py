@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 from anyshape import AnyshapeError
+from anyshape.runtime import native
 from tests.models import model
 
 PRELUDE = """
@@ -216,3 +217,17 @@ def test_ctrl_c_ends_an_endless_loop(tmp_path):
             raise AssertionError("it ended")
     """
     in_fresh_process("count", script, tmp_path)
+
+
+def test_threads_that_load_at_once_get_one_runtime(monkeypatch):
+    """A second runtime would have threads and memory of its own, and a session's methods could straddle the two."""
+    both_loading = threading.Barrier(2)
+
+    def slow_runtime(code):
+        both_loading.wait(10)
+        return object()
+
+    monkeypatch.setattr(native, "Runtime", slow_runtime)
+    with ThreadPoolExecutor(2) as pool:
+        first, second = pool.map(native.runtime, [os.urandom(8)] * 2)
+    assert first is second

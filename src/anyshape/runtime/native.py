@@ -130,7 +130,10 @@ class Runtime:
         return bool(self._cpu_has(feature.encode()))
 
 
-@functools.cache
+_runtimes: dict[bytes, Runtime] = {}
+
+
 def runtime(code: bytes) -> Runtime:
     """The loaded form of an artifact's runtime library. Artifacts from one release hold the same one."""
-    return Runtime(code)
+    # Of threads that race, all get the first. A lock could be left held by a fork.
+    return _runtimes.get(code) or _runtimes.setdefault(code, Runtime(code))
