@@ -96,6 +96,11 @@ def in_bfloat16(layer):
     return function
 
 
+def as_column(layer):
+    """A line as a map whose width is known to be 1, which is how some exporters spell a layer of one axis."""
+    return lambda x: layer(x[..., None])
+
+
 @dataclass(frozen=True)
 class Case:
     """`shapes` leave out the channels, which are last in the model's input unless it is `planar`.
@@ -299,6 +304,19 @@ CASES = {
             in_bytes(Layer(22, 66, (2, 2), groups=22), np.int8, np.int8, has_weight_zeros=True),
             pooled_bytes(np.uint8, 132, (3, 3), (2, 2), pad=1, ceil_mode=True),
             pooled_bytes(np.int8, 7, (2, 3), None, (2, 1)),
+        ],
+    ),
+    "columns": Case(
+        40,
+        [(1, 1), (2, 5), (1, 70)],
+        [
+            as_column(in_bytes(depthwise(20, (3, 1)), np.uint8, np.int8)),
+            as_column(in_bytes(depthwise(40, (7, 1), (2, 1), (10, 1)), np.int8, np.int8, has_weight_zeros=True)),
+            as_column(in_bytes(Layer(40, 33, (3, 1)), np.uint8, np.int8)),
+            as_column(pooled_bytes(np.uint8, 40, (3, 1), (2, 1))),
+            as_column(in_bfloat16(Layer(32, 20, (3, 1)))),
+            as_column(Layer(40, 33, (3, 1))),
+            as_column(depthwise(20, (3, 1))),
         ],
     ),
     "bfloat16": Case(

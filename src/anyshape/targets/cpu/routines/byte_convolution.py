@@ -95,8 +95,11 @@ class ByteDepthwiseConvolution(ByteConvolution):
 
     def call(self, operands: Sequence[Ref], site: CallSite) -> str:
         x, weights, fill = operands
-        packed = site.weights(("byte_depthwise", weights), partial(pack_depthwise_bytes, self.filters, self.machine))
-        windows = self.windows(x, self.filters.shape[2:], self.window, site)
+        sizes = self.filters.shape[2:]
+        lines = self.filters.reshape(len(self.filters), -1, int(self.line_taps(x, sizes, self.window)))
+        key = ("byte_depthwise", weights, lines.shape)
+        packed = site.weights(key, partial(pack_depthwise_bytes, lines, self.machine))
+        windows = self.windows(x, sizes, self.window, site)
         return f"as_byte_depthwise_conv({site.context}, {windows}, {site.pointer(fill)}, {packed}, {site.result})"
 
 

@@ -21,6 +21,7 @@ SPATIAL_AXES = 3
 FEW_CHANNELS = 4
 """As many as an image has. They would leave most lanes of a vector idle."""
 _NO_SLIDE = dims.as_shape((1, 0, 1, 0, 1, 1, 1))
+_SIZE = 4  # among the fields of an `as_slide`
 _MOST_SOURCES = 32
 _KEEP_LAYOUT = (prims.Map, prims.Cast, prims.Pad, prims.Concat, prims.Slice, prims.Reshape, prims.Broadcast)
 
@@ -68,7 +69,16 @@ class Windowed(Routine):
         return index > 0 or (ref.buffer.dtype is F32 and ref.has_unit_stride(1))
 
     def windows(self, x: Ref, sizes: Sequence[DimLike], window: prims.Window, site: CallSite) -> str:
-        """A pointer to the description. Axes along which nothing slides are merged or dropped, to lengthen lines."""
+        """A pointer to the description."""
+        batch, *axes = self._merged_slides(x, sizes, window)
+        return windows_literal(x, batch[:2], axes, site)
+
+    def line_taps(self, x: Ref, sizes: Sequence[DimLike], window: prims.Window) -> Dim:
+        """The window's size along the last axis of the description, which need not be the last of the tensor."""
+        return self._merged_slides(x, sizes, window)[-1][_SIZE]
+
+    def _merged_slides(self, x: Ref, sizes: Sequence[DimLike], window: prims.Window) -> list[Shape]:
+        """The batch and three axes. Those along which nothing slides are merged or dropped, to lengthen lines."""
         batch, still = (x.shape[0], x.strides[0], x.shape[0], 0, 1, 1, 1), dims.as_shape((0, 1, 1, 1))
         axes: list[tuple[Dim, ...]] = []
         for axis in map(dims.as_shape, [batch, *slides(self.node, x, sizes, window)]):
@@ -81,8 +91,7 @@ class Windowed(Routine):
                 axes[-1] = dims.as_shape((axes[-1][0] * extent, stride, axes[-1][0] * extent, *still))
             else:
                 axes.append(axis)
-        axes = [_NO_SLIDE] * (SPATIAL_AXES + 1 - len(axes)) + axes
-        return windows_literal(x, axes[0][:2], axes[1:], site)
+        return [_NO_SLIDE] * (SPATIAL_AXES + 1 - len(axes)) + axes
 
 
 def _is_float_window(node: Node) -> bool:
