@@ -19,8 +19,9 @@
 #pragma weak dlsym
 #pragma weak dlclose
 
-#ifndef AS_SYSFS
-#define AS_SYSFS "/sys"
+/* A test gives a folder of its own. */
+#ifndef AS_ROOT
+#define AS_ROOT ""
 #endif
 
 enum { MAX_CPUS = 4096, PATH_BYTES = 1024, MAX_LIBRARIES = 8 };
@@ -149,11 +150,11 @@ static int limit_by_quota(i64 cores) {
     if (!cores) cores = sysconf(_SC_NPROCESSORS_ONLN);
     char groups[4 * PATH_BYTES];
     const char *line;
-    if (read_text("/proc/self", "cgroup", groups, sizeof groups)) {
+    if (read_text(AS_ROOT "/proc/self", "cgroup", groups, sizeof groups)) {
         if ((line = strstr(groups, ":cpu,")) || (line = strstr(groups, ":cpu:")) || (line = strstr(groups, ",cpu:")))
-            cores = limit_by_group(cores, AS_SYSFS "/fs/cgroup/cpu", strchr(line + 1, ':') + 1);
+            cores = limit_by_group(cores, AS_ROOT "/sys/fs/cgroup/cpu", strchr(line + 1, ':') + 1);
         else if ((line = strstr(groups, "0::")))
-            cores = limit_by_group(cores, AS_SYSFS "/fs/cgroup", line + 3);
+            cores = limit_by_group(cores, AS_ROOT "/sys/fs/cgroup", line + 3);
     }
     return (int)as_max(cores, 1);
 }
@@ -169,17 +170,19 @@ static void add_listed(cpu_mask *mask, const char *folder, const char *name) {
     }
 }
 
-/* Intel lists its efficiency cores. Arm rates each core, and one below half of the best is taken for such a core. */
+/* Intel lists its efficiency cores, and the low-power ones apart. Arm rates each core, and one below half of the best
+ * is taken for such a core. */
 static int count_fast_cores(const cpu_mask *allowed) {
     enum { FULL_CAPACITY = 1024 };
     short capacities[MAX_CPUS];
     cpu_mask seen = {{0}}, efficient = {{0}};
-    add_listed(&efficient, AS_SYSFS "/devices/cpu_atom", "cpus");
+    add_listed(&efficient, AS_ROOT "/sys/devices/cpu_atom", "cpus");
+    add_listed(&efficient, AS_ROOT "/sys/devices/cpu_lowpower", "cpus");
     int cores = 0, best = 0, fast = 0;
     for (int cpu = 0; cpu < MAX_CPUS; cpu++) {
         if (!has_cpu(allowed, cpu) || has_cpu(&seen, cpu)) continue;
         char folder[PATH_BYTES], text[16];
-        snprintf(folder, sizeof folder, AS_SYSFS "/devices/system/cpu/cpu%d", cpu);
+        snprintf(folder, sizeof folder, AS_ROOT "/sys/devices/system/cpu/cpu%d", cpu);
         add_listed(&seen, folder, "topology/thread_siblings_list");
         int rated = read_text(folder, "cpu_capacity", text, sizeof text) ? atoi(text) : FULL_CAPACITY;
         capacities[cores] = (short)(has_cpu(&efficient, cpu) ? 0 : rated);
