@@ -10,8 +10,9 @@ from anyshape.composites.convolution import conv_transpose, grouped_conv
 from anyshape.interpreter import interpret
 from anyshape.passes.decompose import decompose
 from anyshape.targets.cpu import discovery
+from anyshape.targets.cpu.machine import Machine, named
 from tests.graphs import trace
-from tests.targets.cpu.windows import CASES, assert_close, noise
+from tests.targets.cpu.windows import CASES, Case, assert_close, noise
 
 TARGETS = ["host", "x86-64-v3"] if "avx512f" in discovery.host().features else ["host"]
 
@@ -26,6 +27,18 @@ def test_matches_the_interpreter_on_any_number_of_threads(name, target, tmp_path
         assert_close(results, expected)
         for got, want in zip(shared(*inputs), results, strict=True):
             np.testing.assert_array_equal(got, want)
+
+
+@pytest.mark.skipif(discovery.host().architecture != "x86_64", reason="needs x86")
+@pytest.mark.parametrize(("packed_for", "built_for"), [("x86-64", "x86-64-v2"), ("x86-64-v2", "x86-64")])
+def test_levels_that_exported_sources_do_not_tell_apart_read_the_same_weights(packed_for, built_for, monkeypatch):
+    """Those are built with the user's flags, and a compiler's default is either level, depending on the system."""
+    assert named(packed_for).macros == named(built_for).macros
+    monkeypatch.setattr(Machine, "flags", named(built_for).flags)
+    case = Case(40, [(2, 9)], CASES["columns"].layers[:3])
+    model = anyshape.compile(case.graph(), target=packed_for)
+    for inputs, expected in case.runs():
+        assert_close(model(*inputs), expected)
 
 
 def test_each_sample_has_filters_of_its_own():

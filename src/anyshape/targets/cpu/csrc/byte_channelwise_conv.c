@@ -5,8 +5,14 @@
 #include "dot_products.h"
 #include "tile.h"
 
+/* The packing must not depend on SSSE3, which a compiler of exported sources may or may not assume. */
+#if defined(__x86_64__) && !AS_HAS_VNNI
+#define WORD_TAPS 2
+#else
+#define WORD_TAPS 4
+#endif
+
 enum {
-    WORD_TAPS = AS_SATURATES ? 2 : 4,
     TOGETHER = 4, /* vectors of channels that are spread side by side */
     RUN = 7, /* pixels whose sums are in registers together */
     TILE_ELEMENTS = 4096,
@@ -37,7 +43,7 @@ typedef struct room {
 AS_INLINE vi32 shifted_in(vi32 word, vi32 bytes) { return (vi32)((vu32)word << 32 / WORD_TAPS) | bytes; }
 
 AS_INLINE vi32 add_taps(vi32 sums, vi32 x, vi32 weights) {
-#if AS_SATURATES
+#if WORD_TAPS == 2
     return sums + as_pair_products(x, weights);
 #else
     return as_add_products(sums, x, weights);

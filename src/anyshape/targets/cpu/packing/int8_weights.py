@@ -97,7 +97,7 @@ def pack_byte_groups(stack: Array, machine: Machine, whole: bool) -> Array:
 
 def pack_depthwise_bytes(lines: Array, machine: Machine) -> Array:
     """int8 `[channels, lines, taps]` as the weights of `as_byte_depthwise_conv`."""
-    dtype = np.dtype(np.int16 if _saturates(machine) and "ssse3" in machine.features else np.int8)
+    dtype = np.dtype(np.int16 if _saturates(machine) else np.int8)
     word_taps = WORD // dtype.itemsize
     starts = range(0, lines.shape[2], word_taps)
     words = np.zeros((padded_columns(len(lines), machine), lines.shape[1], len(starts), word_taps), dtype)
