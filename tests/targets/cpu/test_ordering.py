@@ -87,6 +87,13 @@ def test_sorting_with_four_lanes(tmp_path):
     check_sorting(dtypes, any_bits, on_several_threads(sorting(dtypes), tmp_path, "x86-64"))
 
 
+def test_a_row_whose_positions_pass_32_bits_is_refused():
+    """Flattening makes it longer than any input's axis. Its pages are never touched."""
+    model = compiled(trace(lambda x: b.argsort(b.flatten(x), 0, True, 2), "uint8[m,n]"))
+    with pytest.raises(anyshape.ShapeError, match="sorts a row of 4294967296 elements"):
+        model(np.zeros((2**16, 2**16), np.uint8))
+
+
 def test_nonzero(tmp_path):
     graph = trace(b.flatnonzero, "bool[n]")
     for model in on_several_threads(graph, tmp_path):

@@ -11,7 +11,8 @@ typedef struct {
     i64 rows, length;
 } as_sortable;
 
-/* Writes the positions of each row's first `count` elements. Equal elements keep their order, and NaN is greatest. */
+/* Writes the positions of each row's first `count` elements. Equal elements keep their order, and NaN is greatest.
+ * Positions are sorted in 32 bits, so a longer row is refused. */
 typedef int as_sort(as_context *, const as_sortable *, i64 count, i64 *out);
 
 #endif

@@ -138,6 +138,10 @@ static int by_buckets(as_context *context, sort_job *job) {
 }
 
 int AS_SORT(as_context *context, const as_sortable *rows, i64 count, i64 *out) {
+    if (rows->length > __UINT32_MAX__) {
+        const char *const text[] = {"this model sorts a row of ", " elements, but a row can have at most ", "."};
+        return as_fail(context, AS_SHAPE_ERROR, 2, text, (i64[]){rows->length, __UINT32_MAX__});
+    }
     sort_job job = {.rows = rows, .count = count, .out = out};
     if (rows->rows >= context->threads) return by_rows(context, &job);
     job.parts = as_min(context->threads, rows->length / LEAST_SIFTED_PART);
