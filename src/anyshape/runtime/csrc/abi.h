@@ -115,5 +115,6 @@ AS_INLINE void as_finish(as_epilogue e, i64 row, i64 rows, i64 column, i64 colum
 AS_INLINE i64 as_min(i64 a, i64 b) { return a < b ? a : b; }
 AS_INLINE i64 as_max(i64 a, i64 b) { return a > b ? a : b; }
 AS_INLINE i64 as_ceildiv(i64 a, i64 b) { return (a + b - 1) / b; }
+AS_INLINE i64 as_round_up(i64 n, i64 unit) { return as_ceildiv(n, unit) * unit; }
 
 #endif

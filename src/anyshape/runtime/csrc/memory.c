@@ -72,7 +72,7 @@ static allocation *create(i64 bytes) {
     if (is_cached(bytes)) {
         /* Sizes step by an eighth, so that a slowly growing shape seldom needs a new block. */
         i64 step = (i64)1 << (60 - __builtin_clzll(bytes));
-        capacity = as_ceildiv(bytes, step) * step;
+        capacity = as_round_up(bytes, step);
     }
     allocation *a;
     if (is_mapped(capacity)) {

@@ -51,8 +51,6 @@ AS_INLINE i64 whole_lines(i64 floats) { return as_ceildiv(floats, AS_ALIGNMENT /
 
 AS_INLINE vf32 *vector_at(f32 *matrix, i64 row, int vector) { return (vf32 *)(matrix + row * AS_PANEL) + vector; }
 
-AS_INLINE int any_lane(vi32 mask) { return as_sum_lanes_f32(AS_CONVERT(mask, vf32)) != 0; }
-
 void as_copy_rows(const as_heads *given, const char *from, const char *later, i64 rows, i64 columns, f32 *to) {
     const as_heads x = *given;
     const i64 size = x.type == AS_HEADS_FLOAT32 ? 4 : 2;
@@ -152,7 +150,7 @@ static survey probe(const as_attention *a, i64 row, i64 rows, i64 key, i64 count
     for (; a->affine && unchanged < count; unchanged += AS_LANES) {
         vi32 changed = {0};
         for (i64 r = 0; r < rows; r++) changed |= *(vf32 *)(room + r * SPAN + unchanged) != PROBE;
-        if (any_lane(changed)) break;
+        if (as_any_lane(changed)) break;
     }
     vf32 greatest = as_splat_f32(AS_NO_SCORE);
     for (i64 i = (count - 1) / AS_LANES * AS_LANES; i >= unchanged; visible = i, i -= AS_LANES) {
@@ -163,7 +161,7 @@ static survey probe(const as_attention *a, i64 row, i64 rows, i64 key, i64 count
             vf32 x = *(vf32 *)(room + r * SPAN + i);
             matters |= ~(x < AS_NEGLIGIBLE), most = as_peak(most, x);
         }
-        if (any_lane(matters & used)) break;
+        if (as_any_lane(matters & used)) break;
         greatest = as_select_vf32(used, most, greatest);
     }
     return (survey){{as_max_lanes_f32(greatest), as_min(unchanged, count), visible, .is_known = 1}};
@@ -194,7 +192,7 @@ static int negligible(const as_attention *a, head *h, panel *p, f32 greatest) {
     if (greatest == AS_NO_SCORE) return 1;
     vi32 matters = {0};
     for (int v = 0; v < p->vectors; v++) matters |= ~(greatest + reach - p->peak[v] < AS_NEGLIGIBLE);
-    return !any_lane(matters);
+    return !as_any_lane(matters);
 }
 
 /* The tail is shared between two tiles, since one of a few rows would wait on its own sums. */
@@ -329,7 +327,7 @@ static void close_panel(const as_attention *a, const as_group *g, i64 row, const
             as_transpose(square);
             AS_UNROLLED for (int r = 0; r < AS_LANES; r++) as_store_f32(result + r * width + i, square[r], width - i);
         }
-        if (!any_lane(~(p->total[v] > 0))) continue;
+        if (!as_any_lane(~(p->total[v] > 0))) continue;
         for (int r = 0; r < as_min(AS_LANES, p->rows - v * AS_LANES); r++) {
             as_mend_row(a, g, row + v * AS_LANES + r, p->total[v][r], result + r * width);
         }

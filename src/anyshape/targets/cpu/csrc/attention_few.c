@@ -309,7 +309,7 @@ int as_attend_few(as_context *context, const as_attention *a, as_epilogue epilog
     i64 whole_spans = a->batch * as_max(1, a->keys / j.span), problems = a->batch * a->groups;
     j.bundle = a->k.head < a->k.row ? as_ceildiv(a->groups, as_ceildiv(context->threads, whole_spans)) : 1;
     j.bundles = as_ceildiv(a->groups, j.bundle);
-    j.part_floats = as_ceildiv(j.rows * (a->width + 2), LINE_FLOATS) * LINE_FLOATS;
+    j.part_floats = as_round_up(j.rows * (a->width + 2), LINE_FLOATS);
 
     i64 open_rows = context->threads * j.bundle * j.rows;
     i64 widened_floats = context->threads * STEP * (a->depth + a->width);

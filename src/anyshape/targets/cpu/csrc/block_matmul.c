@@ -90,8 +90,6 @@ static void multiply_block(const void *argument, as_rectangle block, int worker)
     (p->rows == 1 ? as_multiply_rounded_row : as_multiply_rounded_rows)(b, &x, block, j->epilogue);
 }
 
-AS_INLINE i64 aligned(i64 bytes) { return as_ceildiv(bytes, AS_ALIGNMENT) * AS_ALIGNMENT; }
-
 int as_block_matmul(as_context *context, const as_product *p, i64 block, i64 run, as_epilogue epilogue) {
     i64 count = as_ceildiv(p->depth, run), words = count * run / 4, block_rows = as_block_rows(p->rows, words);
     as_blocks blocks = {1, p->rows, p->columns, block_rows, 0, 0, AS_OWN_ROWS};
@@ -100,13 +98,13 @@ int as_block_matmul(as_context *context, const as_product *p, i64 block, i64 run
     i64 tile_rows = 1, spare_bytes = 0;
 #ifdef __AMX_INT8__
     tile_rows = AS_AMX_SIDE;
-    block_rows = as_ceildiv(block_rows, AS_AMX_SIDE) * AS_AMX_SIDE;
+    block_rows = as_round_up(block_rows, AS_AMX_SIDE);
     spare_bytes = p->groups.bits == 4 && as_suits_tiles(p->rows, p->groups) ? words * AS_STRIP * sizeof(u32) : 0;
 #endif
     as_rounded_rows rows = {0, 0, as_amx_stride(4 * words), p->rows == 1 ? 1 : block_rows, run, count};
     job j = {.product = p, .epilogue = epilogue, .rows = rows, .block = block};
     j.runs_at = AS_ALIGNMENT + rows.capacity * rows.stride;
-    j.spare_at = j.runs_at + aligned(rows.capacity * count * sizeof(as_run));
+    j.spare_at = j.runs_at + as_round_up(rows.capacity * count * sizeof(as_run), AS_ALIGNMENT);
     j.worker_bytes = j.spare_at + spare_bytes;
     j.memory = as_scratch(context, context->threads * j.worker_bytes);
     if (!j.memory) return AS_OUT_OF_MEMORY;

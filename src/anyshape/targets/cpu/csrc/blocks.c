@@ -26,7 +26,7 @@ static void run_blocks(const void *job, i64 task, int worker) {
 /* How many bands of rows give every thread the same amount of work. */
 static i64 balanced_bands(const as_blocks *w, i64 down, i64 across, i64 threads) {
     if (w->batches * down % threads == 0 || w->batches >= 4 * threads) return down;
-    i64 even = as_ceildiv(down, threads) * threads, blocks = w->batches * down * across;
+    i64 even = as_round_up(down, threads), blocks = w->batches * down * across;
     int columns_suffice = blocks % threads == 0 || blocks >= 4 * threads;
     return w->rows >= even * (columns_suffice ? w->own_rows : 2 * AS_TILE_ROWS) ? even : down;
 }

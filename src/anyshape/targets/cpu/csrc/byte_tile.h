@@ -1,7 +1,7 @@
 /* The register tile of products of bytes, with exact int32 sums.
  *
  * Activations are uint8 on x86 and int8 elsewhere, as the multiply instructions want them, and weights are int8. The
- * depth is counted in words of four bytes. `byte_panels.py` packs weights as the panels of `tile.h`, with a word in
+ * depth is counted in words of four bytes. `int8_weights.py` packs weights as the panels of `tile.h`, with a word in
  * place of each float32.
  *
  * Without VNNI, x86 adds neighbouring products in 16 bits, and saturates. So where a vector of weights could overflow,
@@ -29,7 +29,7 @@ AS_INLINE const i32 *as_byte_panel(const as_byte_weights *w, i64 column) {
 }
 
 AS_INLINE const i32 *as_after_panels(const as_byte_weights *w) {
-    return as_byte_panel(w, as_ceildiv(w->columns, AS_LANES) * AS_LANES);
+    return as_byte_panel(w, as_round_up(w->columns, AS_LANES));
 }
 
 /* A run of the activations, from `word` on. `pointer` is its row's and segment's place among those of its tile. */

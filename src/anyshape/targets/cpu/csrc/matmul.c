@@ -229,7 +229,7 @@ int as_matmul(as_context *context, const as_product *p, as_epilogue epilogue) {
     int is_small = p->storage == AS_STRIDED && p->depth <= SMALL_DEPTH;
     i64 most_depth = p->rows <= FEW_ROWS && !is_lone_tile && !is_small ? FEW_ROWS_DEPTH : BLOCK_DEPTH;
     i64 depth = as_max(p->depth, 1), even_depth = as_ceildiv(depth, as_ceildiv(depth, most_depth));
-    i64 block_depth = as_ceildiv(even_depth, DEPTH_UNIT) * DEPTH_UNIT;
+    i64 block_depth = as_round_up(even_depth, DEPTH_UNIT);
     i64 block_columns = copies_left ? 4 * AS_STRIP : AS_STRIP;
     /* Every band of rows has to rebuild a right matrix that is not in panels. Tall bands do so less often. */
     int is_rebuilt = p->storage == AS_STRIDED || p->storage == AS_GROUPS;

@@ -62,7 +62,7 @@ static int keep(const f32 *box, box_lanes *kept, i64 count, f32 overlap) {
     return 1;
 }
 
-AS_INLINE i64 box_bytes(i64 limit) { return array_bytes(as_ceildiv(limit, AS_LANES) * AS_LANES, 5 * sizeof(f32)); }
+AS_INLINE i64 box_bytes(i64 limit) { return array_bytes(as_round_up(limit, AS_LANES), 5 * sizeof(f32)); }
 
 /* Room for any `best_of` among `length` elements, whatever its count. */
 static i64 sorting_bytes(i64 length) {

@@ -138,7 +138,7 @@ static void sort(items from, items other, int stay, i64 n, i64 count) {
             sort(items_from(other, start), items_from(from, start), !stay, ends[bucket] - start, count - start);
 }
 
-AS_INLINE i64 groups_for(i64 count) { return as_ceildiv(2 * count, AS_LANES) * AS_LANES; }
+AS_INLINE i64 groups_for(i64 count) { return as_round_up(2 * count, AS_LANES); }
 AS_INLINE i64 chunk_for(i64 count) { return as_max(SHORT_CHUNK, 8 * groups_for(count)); }
 AS_INLINE int worth_sifting(i64 n, i64 count) { return n >= 3 * groups_for(count); }
 /* Candidates are cut back to the best `count` once there are more than this. */
@@ -209,7 +209,7 @@ static items best_of(const as_sortable *rows, i64 row, i64 first, i64 n, i64 cou
     return space->spare;
 }
 
-AS_INLINE i64 array_bytes(i64 n, i64 size) { return as_ceildiv((n + SLACK) * size, AS_ALIGNMENT) * AS_ALIGNMENT; }
+AS_INLINE i64 array_bytes(i64 n, i64 size) { return as_round_up((n + SLACK) * size, AS_ALIGNMENT); }
 
 /* Takes room for `n` items from the `*used` bytes onwards. With no memory, it only counts. */
 AS_INLINE items take_items(char *memory, i64 *used, i64 n) {

@@ -1,6 +1,6 @@
 /* Floats narrower than 32 bits, which are stored as integers and computed on as float32. Rounding is to nearest even. */
-#ifndef AS_NARROW_H
-#define AS_NARROW_H
+#ifndef AS_SMALL_FLOATS_H
+#define AS_SMALL_FLOATS_H
 
 #include "vmath.h"
 

@@ -4,8 +4,8 @@
  * `rows` and `vectors` must be compile-time constants, so that the sums stay in registers; AS_WITH_TILE_SHAPE turns
  * run-time values into such. Every sum takes its terms in order of depth, so the tile's shape never changes a result.
  *
- * A packed right matrix (`panels.py`) is a run of panels of AS_PANEL columns, each row-major. The last is only as wide
- * as the whole vectors that it needs, and is padded with zeros. */
+ * A packed right matrix (`float_weights.py`) is a run of panels of AS_PANEL columns, each row-major. The last is only
+ * as wide as the whole vectors that it needs, and is padded with zeros. */
 #ifndef AS_TILE_H
 #define AS_TILE_H
 
@@ -42,7 +42,7 @@ typedef struct as_tile {
 
 /* The width of the panel that starts at `column` of `columns`. It begins `column * depth` elements into the matrix. */
 AS_INLINE i64 as_panel_width(i64 column, i64 columns) {
-    return as_min(AS_PANEL, as_ceildiv(columns - column, AS_LANES) * AS_LANES);
+    return as_min(AS_PANEL, as_round_up(columns - column, AS_LANES));
 }
 
 AS_INLINE void as_tile_clear(as_tile *t, int rows, int vectors) {

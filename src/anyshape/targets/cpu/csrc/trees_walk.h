@@ -201,7 +201,7 @@ static void walk_trees(const void *argument, i64 task, int worker) {
                        reached + r * groups * AS_WALKERS);
 }
 
-AS_INLINE i64 whole_lines(i64 bytes) { return as_ceildiv(bytes, AS_ALIGNMENT) * AS_ALIGNMENT; }
+AS_INLINE i64 whole_lines(i64 bytes) { return as_round_up(bytes, AS_ALIGNMENT); }
 
 /* Gives each of `workers` room for the keys and scores of `rows`, and for `walks`. */
 static int reserve(as_context *context, forest_job *job, i64 rows, i64 walks, i64 workers) {
@@ -245,7 +245,7 @@ int AS_TREES(as_context *context, const as_forest *forest, const real *x, i64 ro
              as_epilogue epilogue) {
     forest_job job = {.forest = forest, .x = x, .rows = rows, .row_stride = row_stride, .stride = stride, .epilogue = epilogue};
     job.columns = forest->zero_columns + forest->feature_columns;
-    job.score_stride = forest->votes ? as_ceildiv(forest->targets, AS_VOTE_LANES) * AS_VOTE_LANES : forest->targets;
+    job.score_stride = forest->votes ? as_round_up(forest->targets, AS_VOTE_LANES) : forest->targets;
     const i64 shares = as_max(1, as_min(context->threads, rows * forest->steps / STEPS_PER_TASK));
     return rows <= FEW_ROWS ? few_rows(context, &job, shares) : many_rows(context, &job, shares);
 }

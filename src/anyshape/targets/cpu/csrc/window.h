@@ -68,8 +68,6 @@ AS_INLINE as_span as_live_taps(const as_slide *a, i64 position) {
     return (as_span){as_min(first, a->size), as_min(end, a->size)};
 }
 
-AS_INLINE i64 as_round_up(i64 n, i64 unit) { return as_ceildiv(n, unit) * unit; }
-
 /* The size of the parts when `count` is cut as evenly as multiples of `unit` allow, into parts of about `most`. */
 AS_INLINE i64 as_even_part(i64 count, i64 most, i64 unit) {
     return as_round_up(count <= most ? count : as_ceildiv(count, as_ceildiv(count, most)), unit);
