@@ -36,9 +36,10 @@ lint: $(VENV)/ready
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# It needs Node, and Debian's qemu-user and a C library for the other architecture, which .ci/run installs.
 test: lint
 	$(BIN)/python -m suites.conformance --sample --jobs 2
-	$(BIN)/pytest -q -n auto tests 'suites/deploy/test_c.py::test_the_example[static]'
+	$(BIN)/pytest -q -n auto tests suites/deploy/test_other_cpus.py 'suites/deploy/test_c.py::test_the_example[static]'
 
 bench: $(VENV)/zoo
 	$(BIN)/python -m benchmarks $(ONLY)

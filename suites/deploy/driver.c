@@ -1,35 +1,56 @@
-/* Runs the model called `model` on tensors from a file, and writes its outputs, or its error, in the same form.
+/* Serves calls to the model called `model`, for driver.py: driver WEIGHTS [session | handover]
  *
- * driver WEIGHTS IN OUT [session]. A tensor is its rank and extents as int64, and then its elements. Calls follow one
- * another until IN ends. */
+ * Numbers are int64, and a string is its length and its bytes. A tensor is its dtype, its shape and its data, each as a
+ * string. A request is a method's index and its inputs. An answer is a status, and then a message or a count and outputs.
+ * With `handover`, the state moves to a new session before the third call. */
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#ifdef _WIN32
+#include <fcntl.h>
+#include <io.h>
+#endif
 
 #include "model.h"
 
 enum { MAX_PORTS = 256 };
 
-static int64_t bytes_of(const anyshape_port *port, const int64_t *shape) {
-    int64_t bytes = port->element_bytes;
-    for (int axis = 0; axis < port->rank; axis++) bytes *= shape[axis];
+static int64_t read_number(void) {
+    int64_t number;
+    if (fread(&number, sizeof number, 1, stdin) != 1) exit(3);
+    return number;
+}
+
+/* `padding` zeros follow it. Data has none, so that a sanitizer sees a read past its end. */
+static void *read_string(size_t *length, int padding) {
+    char *bytes = calloc((*length = read_number()) + padding, 1);
+    if (fread(bytes, 1, *length, stdin) != *length) exit(3);
     return bytes;
 }
 
-static int read_tensor(FILE *file, const anyshape_port *port, anyshape_tensor *tensor) {
-    int64_t rank;
-    if (fread(&rank, sizeof rank, 1, file) != 1) return 0;
-    int64_t *shape = calloc(rank + port->rank + 1, sizeof *shape);
-    if (fread(shape, sizeof *shape, rank, file) != (size_t)rank) exit(3);
-    size_t bytes = bytes_of(port, shape);
-    *tensor = (anyshape_tensor){port->dtype, (int)rank, shape, malloc(bytes + 1), NULL};
-    if (fread(tensor->data, 1, bytes, file) != bytes) exit(3);
-    return 1;
+static anyshape_tensor read_tensor(void) {
+    size_t length;
+    anyshape_tensor tensor = {0};
+    tensor.dtype = read_string(&length, 1);
+    tensor.shape = read_string(&length, 0);
+    tensor.rank = (int)(length / sizeof *tensor.shape);
+    tensor.data = read_string(&length, 0);
+    return tensor;
 }
 
-static void write_tensor(FILE *file, const anyshape_port *port, const anyshape_tensor *tensor) {
-    fwrite(&(int64_t){tensor->rank}, sizeof(int64_t), 1, file);
-    fwrite(tensor->shape, sizeof(int64_t), tensor->rank, file);
-    fwrite(tensor->data, 1, bytes_of(port, tensor->shape), file);
+static void write_number(int64_t number) { fwrite(&number, sizeof number, 1, stdout); }
+
+static void write_string(const void *bytes, size_t length) {
+    write_number(length);
+    if (length) fwrite(bytes, 1, length, stdout);
+}
+
+static void write_tensor(const anyshape_port *port, const anyshape_tensor *tensor) {
+    size_t bytes = port->element_bytes;
+    for (int axis = 0; axis < tensor->rank; axis++) bytes *= tensor->shape[axis];
+    write_string(tensor->dtype, strlen(tensor->dtype));
+    write_string(tensor->shape, tensor->rank * sizeof *tensor->shape);
+    write_string(tensor->data, bytes);
 }
 
 /* Moves the state to a new session, through the caller's hands. */
@@ -47,32 +68,50 @@ static anyshape_session *handed_over(const anyshape_model *model, anyshape_sessi
     return session;
 }
 
-int main(int argc, char **argv) {
-    anyshape_model *model;
-    anyshape_session *session = NULL;
-    if (anyshape_load(model_program(), argv[1], 2, &model) || (argc > 4 && anyshape_session_create(model, &session)))
-        return fprintf(stderr, "%s\n", anyshape_error()), 1;
-    const anyshape_port *takes[MAX_PORTS], *gives[MAX_PORTS], *port;
+/* `session` is null for a call that is given its state. */
+static void serve(const anyshape_model *method, anyshape_session *session) {
+    const anyshape_port *gives[MAX_PORTS], *port;
+    anyshape_tensor inputs[MAX_PORTS], outputs[MAX_PORTS];
     int input_count = 0, output_count = 0;
-    for (int i = 0; (port = anyshape_input(model, i)); i++)
-        if (!session || !port->is_state) takes[input_count++] = port;
-    for (int i = 0; (port = anyshape_output(model, i)); i++)
+    for (int i = 0; (port = anyshape_input(method, i)); i++)
+        if (!session || !port->is_state) inputs[input_count++] = read_tensor();
+    for (int i = 0; (port = anyshape_output(method, i)); i++)
         if (!session || !port->is_state) gives[output_count++] = port;
 
-    FILE *in = fopen(argv[2], "rb"), *out = fopen(argv[3], "wb");
-    anyshape_tensor inputs[MAX_PORTS], outputs[MAX_PORTS];
-    for (int call = 0; read_tensor(in, takes[0], &inputs[0]); call++) {
-        for (int i = 1; i < input_count; i++) read_tensor(in, takes[i], &inputs[i]);
-        if (session && call == 2) session = handed_over(model, session);
-        int64_t status = session ? anyshape_session_run(session, inputs, input_count, outputs, output_count)
-                                 : anyshape_run(model, inputs, input_count, outputs, output_count);
-        fwrite(&status, sizeof status, 1, out);
-        if (status) puts(anyshape_error());
-        for (int i = 0; i < output_count && !status; i++) write_tensor(out, gives[i], &outputs[i]);
-        anyshape_release(outputs, output_count);
-        for (int i = 0; i < input_count; i++) free((void *)inputs[i].shape), free(inputs[i].data);
+    int status = session ? anyshape_session_run(session, inputs, input_count, outputs, output_count)
+                         : anyshape_run(method, inputs, input_count, outputs, output_count);
+    write_number(status);
+    if (status) {
+        write_string(anyshape_error(), strlen(anyshape_error()));
+    } else {
+        write_number(output_count);
+        for (int i = 0; i < output_count; i++) write_tensor(gives[i], &outputs[i]);
+    }
+    fflush(stdout);
+    anyshape_release(outputs, output_count);
+    for (int i = 0; i < input_count; i++) {
+        free((void *)inputs[i].dtype);
+        free((void *)inputs[i].shape);
+        free(inputs[i].data);
+    }
+}
+
+int main(int argc, char **argv) {
+#ifdef _WIN32
+    _setmode(_fileno(stdin), _O_BINARY);
+    _setmode(_fileno(stdout), _O_BINARY);
+#endif
+    anyshape_model *model;
+    anyshape_session *session = NULL;
+    if (anyshape_load(model_program(), argv[1], 2, &model) || (argc > 2 && anyshape_session_create(model, &session)))
+        return fprintf(stderr, "%s\n", anyshape_error()), 1;
+    int64_t index;
+    for (int call = 0; fread(&index, sizeof index, 1, stdin) == 1; call++) {
+        if (session && call == 2 && !strcmp(argv[2], "handover")) session = handed_over(model, session);
+        const char *name = anyshape_method_name(model, (int)index);
+        serve(anyshape_method(model, name), session ? anyshape_session_method(session, name) : NULL);
     }
     anyshape_session_free(session);
     anyshape_free(model);
-    return fclose(in) || fclose(out);
+    return 0;
 }

@@ -1,7 +1,5 @@
 """C programs, on this machine and on others under qemu-user. It needs make, gcc and qemu-user, on x86-64 Linux."""
 
-import io
-import math
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +10,8 @@ import pytest
 
 import anyshape
 from anyshape.formats.artifact import Artifact
+from suites.deploy.driver import Driver
+from suites.deploy.other_cpus import ARM_CORES, ModelOn
 from tests import models
 
 HERE = Path(__file__).parent
@@ -63,39 +63,23 @@ def network():
     return proto, [[normal(*shape)] for shape in [(1, 8, 2, 2), (2, 8, 21, 34), (1, 7, 4, 4), (3, 8, 9, 5)]]
 
 
-def drive(command, folder, calls, *mode):
-    """Runs the C program. Gives what it printed, and a function that reads the next array of what it wrote."""
-    with open(folder / "in.bin", "wb") as file:
-        for x in (np.asarray(x) for call in calls for x in call):
-            file.write(np.int64([x.ndim, *x.shape]).tobytes() + x.tobytes())
-    done = run(*command, folder / "model.weights", folder / "in.bin", folder / "out.bin", *mode)
-    written = io.BytesIO((folder / "out.bin").read_bytes())
-
-    def read(dtype, *shape):
-        return np.frombuffer(written.read(math.prod(shape) * np.dtype(dtype).itemsize), dtype).reshape(shape)
-
-    return done.stdout, read
-
-
-def read_result(read, dtype):
-    return read(dtype, *read(np.int64, int(read(np.int64))).tolist())
-
-
-def check_driver(command, folder, reference, calls, *mode):
-    """The C program must give, call by call, what `reference` gives in Python."""
-    printed, read = drive(command, folder, calls, *mode)
+def check_calls(model, reference, calls):
+    """The model must give, call by call, what `reference` gives in Python."""
     for call in calls:
-        status = read(np.int64)
         try:
             expected = reference(*call)
         except anyshape.InvalidInput as error:
-            assert status == (1 if isinstance(error, anyshape.ShapeError) else 2)
-            assert str(error) in printed
+            with pytest.raises(anyshape.InvalidInput) as refusal:
+                model(*call)
+            assert (refusal.type, str(refusal.value)) == (type(error), str(error))
             continue
-        assert status == 0, printed
-        for want in expected:
-            got = read_result(read, want.dtype)
+        for got, want in zip(model(*call), expected, strict=True):
             np.testing.assert_allclose(got, want, rtol=1e-4 * (want.dtype.kind == "f"), atol=1e-5, strict=True)
+
+
+def check_driver(command, folder, reference, calls, *mode):
+    with Driver(command, folder, *mode) as model:
+        check_calls(model, reference, calls)
 
 
 @pytest.mark.parametrize("form", ["static", "shared", "sources"])
@@ -127,7 +111,7 @@ def test_state_through_the_c_interface_under_sanitizers(tmp_path):
     run("gcc", *sanitizers, "-I", tmp_path, HERE / "driver.c", *tmp_path.glob("*.c"), "-lm", "-o", tmp_path / "driver")
     decoder = models.model("decoder")
     steps = [[normal(2, 2, length, 3), pick] for length, pick in [(3, 1), (1, 9), (1, -1), (40, 2), (0, 3)]]
-    check_driver([tmp_path / "driver"], tmp_path, decoder.session(), steps, "session")
+    check_driver([tmp_path / "driver"], tmp_path, decoder.session(), steps, "handover")
     check_driver(
         [tmp_path / "driver"], tmp_path, decoder, [[*step, normal(2, 2, 5, 3), normal(2, 1)] for step in steps]
     )
@@ -153,26 +137,17 @@ def test_methods_share_a_session(library, tmp_path):
     ]
 
 
-ARM_CORES = {"aarch64-linux": "cortex-a53", "aarch64-linux+dotprod": "neoverse-n1"}
-
-
-def emulated(source, target, folder, core=None):
-    """The command that runs the driver of a model under qemu-user."""
-    anyshape.export_c(source, folder, name="model", target=target)
-    driver, sources = folder / "driver", (HERE / "driver.c", folder / "libmodel.so")
-    run(*ZIG, "cc", "-target", "aarch64-linux-gnu", "-O1", "-I", folder, *sources, "-o", driver)
-    libraries = ["-L", "/usr/aarch64-linux-gnu", "-E", f"LD_LIBRARY_PATH={folder}"]
-    return ["qemu-aarch64", *libraries, "-cpu", core or ARM_CORES[target], driver]
-
-
 @pytest.mark.parametrize("target", ARM_CORES)
-def test_aarch64_under_qemu(network, target, tmp_path):
+def test_aarch64_under_qemu(network, target):
     proto, calls = network
-    check_driver(emulated(proto, target, tmp_path), tmp_path, anyshape.compile(proto), calls)
-    if "dotprod" in target:
-        command = emulated(proto, target, tmp_path, "cortex-a53")
-        refused = subprocess.run([*command, tmp_path / "model.weights"], capture_output=True, text=True)
-        assert (refused.returncode, "lacks dotprod" in refused.stderr) == (1, True)
+    with ModelOn(target, proto) as model:
+        check_calls(model, anyshape.compile(proto), calls)
+
+
+def test_an_older_arm_core_is_refused():
+    refusal = pytest.raises(AssertionError, match=r"status 1: .* lacks dotprod")
+    with refusal, ModelOn("aarch64+dotprod", models.parse(models.TEXTS["rows"]), core="cortex-a53") as model:
+        model(normal(1, 4))
 
 
 def test_one_artifact_serves_several_x86_levels(tmp_path):

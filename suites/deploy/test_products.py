@@ -1,10 +1,11 @@
 """Routines and generated kernels where `make test` cannot reach: other instruction sets, and sanitizers."""
 
-import numpy as np
 import pytest
 
 import anyshape
-from suites.deploy.test_c import ARM_CORES, HERE, check_driver, drive, emulated, read_result, run
+from suites.deploy.driver import Driver
+from suites.deploy.other_cpus import ModelOn
+from suites.deploy.test_c import HERE, check_calls, run
 from tests.compiled import agree
 from tests.targets.cpu import products, test_kernels, windows
 from tests.targets.cpu.attending import attending
@@ -13,32 +14,26 @@ CASES = [*products.CASES, attending]
 CASES += [pytest.param(lambda case=case: case, id=name) for name, case in windows.CASES.items()]
 
 
-def check(case, command, folder):
+def check(case, model):
     calls, outputs = zip(*case.runs(), strict=True)
     expected = iter(outputs)
-    check_driver(command, folder, lambda *inputs: next(expected), calls)
+    with model:
+        check_calls(model, lambda *inputs: next(expected), calls)
 
 
-@pytest.mark.parametrize("target", ARM_CORES)
+@pytest.mark.parametrize("target", ["aarch64", "aarch64+dotprod"])
 @pytest.mark.parametrize("make", CASES)
-def test_aarch64_under_qemu(make, target, tmp_path):
+def test_aarch64_under_qemu(make, target):
     case = make()
-    check(case, emulated(case.graph(), target, tmp_path), tmp_path)
+    check(case, ModelOn(target, case.graph()))
 
 
 @pytest.mark.parametrize(("make", "name"), test_kernels.CASES)
-def test_generated_kernels_under_qemu(make, name, tmp_path):
+def test_generated_kernels_under_qemu(make, name):
     graph, calls = make(name)
-    command = emulated(graph, "aarch64-linux", tmp_path)
-
-    def model(*inputs):
-        printed, read = drive(command, tmp_path, [inputs])
-        if read(np.int64):
-            raise anyshape.ShapeError(printed)
-        return [read_result(read, x.dtype.numpy) for _, x in graph.outputs]
-
-    for inputs in calls:
-        agree(model, graph, inputs, exactly=make is test_kernels.every_cast)
+    with ModelOn("aarch64", graph) as model:
+        for inputs in calls:
+            agree(model, graph, inputs, exactly=make is test_kernels.every_cast)
 
 
 @pytest.mark.parametrize("target", ["x86-64", "x86-64-v2"])
@@ -48,4 +43,4 @@ def test_older_x86_under_the_address_sanitizer(make, target, tmp_path):
     anyshape.export_c(case.graph(), tmp_path, name="model", target=target, library=False)
     sources = HERE / "driver.c", *tmp_path.glob("*.c")
     run("gcc", "-O1", "-fsanitize=address", "-I", tmp_path, *sources, "-lm", "-o", driver)
-    check(case, [driver], tmp_path)
+    check(case, Driver([driver], tmp_path))
