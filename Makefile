@@ -151,12 +151,18 @@ test-genai: $(VENV)/zoo
 test-generate: $(VENV)/zoo
 	$(BIN)/pytest -q suites/test_generate.py
 
-.PHONY: test-deploy test-windows test-hub test-ray test-applications
+.PHONY: test-deploy test-arm test-windows test-hub test-ray test-applications
 
-# It needs gcc, and Debian's qemu-user and libc6-arm64-cross.
+# It needs gcc, and Debian's qemu-user, libc6-arm64-cross and libc6-amd64-cross.
 test-deploy: $(VENV)/ready
 	$(BIN)/pytest -q -n auto suites/deploy/test_c.py suites/deploy/test_products.py suites/deploy/test_extensions.py \
 		suites/deploy/test_small_install.py
+
+# It needs Debian's qemu-user and libc6-arm64-cross.
+test-arm: $(VENV)/ready
+	$(BIN)/pytest -q -rP suites/deploy/test_arm.py
+	$(BIN)/python -m suites.conformance --sample --jobs 2 --engine aarch64 --mode shipped
+	$(BIN)/python -m suites.conformance --sample --jobs 2 --engine aarch64+i8mm+bf16 --mode dynamic
 
 # It needs Debian's wine and wine64.
 test-windows: $(VENV)/ready

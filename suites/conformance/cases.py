@@ -1,5 +1,6 @@
 """The node tests of the installed `onnx`, and what it means to pass one."""
 
+import contextlib
 import functools
 import pickle
 import tomllib
@@ -16,10 +17,11 @@ from anyshape.errors import Unsupported
 from anyshape.frontends.onnx import load
 from anyshape.passes.pipeline import optimize
 from anyshape.verification import interpreter
+from suites.deploy.other_cpus import ARM_CORES, ModelOn
 from tests.compiled import compiled
 
 MODES = ("shipped", "dynamic")
-ENGINES = ("native", "interpreter", "wasm-plain", "wasm-relaxed")
+ENGINES = ("native", "interpreter", "wasm-plain", "wasm-relaxed", *ARM_CORES)
 STATE = Path(__file__).parents[2] / "build" / "conformance"
 
 
@@ -75,30 +77,34 @@ def _assert_similar(expected, actual, test):
             Runner.assert_similar_outputs([wanted], [got], test.rtol, test.atol)
 
 
+@contextlib.contextmanager
 def _prepared(model, engine):
-    if engine.startswith("wasm"):
-        module = compiled(model, engine)
-        return lambda inputs: module(*inputs)
-    if engine == "interpreter":
-        run = interpreter(optimize(load(model)))
-        return lambda inputs: run(*inputs)
-    return backend.prepare(model).run
+    """A function from a list of inputs to the outputs."""
+    if engine in ARM_CORES:
+        with ModelOn(engine, model) as emulated:
+            yield lambda inputs: emulated(*inputs)
+    elif engine == "native":
+        yield backend.prepare(model).run
+    else:
+        call = interpreter(optimize(load(model))) if engine == "interpreter" else compiled(model, engine)
+        yield lambda inputs: call(*inputs)
 
 
 def judge(test, mode, engine):
     """Gives "passed" or "listed", or raises. Results are compared as ONNX's own runner compares them."""
     kind = exceptions().get(test.name)
-    try:
-        run = _prepared(erased(test.model) if mode == "dynamic" else test.model, engine)
-    except Unsupported:
-        if kind == "unsupported":
-            return "listed"
-        raise
-    assert kind != "unsupported", "it is listed as unsupported, but compiles"
-    for inputs, expected in test.data_sets:
-        actual, expected = list(run(_arrays(inputs))), _arrays(expected)
-        if kind:
-            assert [(x.dtype, x.shape) for x in actual] == [(x.dtype, x.shape) for x in expected]
-        else:
-            _assert_similar(expected, actual, test)
+    with contextlib.ExitStack() as loaded:
+        try:
+            run = loaded.enter_context(_prepared(erased(test.model) if mode == "dynamic" else test.model, engine))
+        except Unsupported:
+            if kind == "unsupported":
+                return "listed"
+            raise
+        assert kind != "unsupported", "it is listed as unsupported, but compiles"
+        for inputs, expected in test.data_sets:
+            actual, expected = list(run(_arrays(inputs))), _arrays(expected)
+            if kind:
+                assert [(x.dtype, x.shape) for x in actual] == [(x.dtype, x.shape) for x in expected]
+            else:
+                _assert_similar(expected, actual, test)
     return "listed" if kind else "passed"

@@ -1,6 +1,5 @@
 """Every case, routine and kind of generated kernel in Node, with both kinds of SIMD, and seeds of both fuzzers."""
 
-import json
 import os
 
 import numpy as np
@@ -8,7 +7,7 @@ import pytest
 
 import anyshape
 from anyshape import builder as b
-from tests.cases.replay import check_run, folders, replay, runs
+from tests.cases.replay import is_stateful, replay_methods, runnable_folders, source_of
 from tests.compiled import agree
 from tests.fuzz import hunt
 from tests.fuzz.rewrites import hunt as rewrites
@@ -23,20 +22,11 @@ ROUTINES = [*products.CASES, attending]
 ROUTINES += [pytest.param(lambda case=case: case, id=name) for name, case in windows.CASES.items()]
 
 
-@pytest.mark.parametrize("folder", folders("onnx") + folders("mlir"))
+@pytest.mark.parametrize("folder", runnable_folders())
 def test_a_case(folder):
-    model = NodeModel(next(folder.glob("model.*")))
+    model = NodeModel(source_of(folder), in_session=is_stateful(folder))
     for model.variant in OPTIONS:
-        replay(model, folder)
-
-
-@pytest.mark.parametrize("folder", [case for case in folders("pte") if case.id != "xnnpack_delegated"])
-def test_an_executorch_case(folder):
-    meta = json.loads((folder / "meta.json").read_text())
-    model = NodeModel(folder / "model.pte", in_session=meta["stateful"])
-    for model.variant in OPTIONS:
-        for model.method, (inputs, outputs) in zip(meta["run_methods"], runs(folder), strict=True):
-            check_run(model, inputs, outputs)
+        replay_methods(model, folder)
 
 
 @pytest.mark.parametrize("make", ROUTINES)

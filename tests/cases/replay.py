@@ -1,5 +1,6 @@
 """Replays the recorded runs of a case, as README.md describes them."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,23 @@ CASES = Path(__file__).parent
 
 def folders(front_end):
     return [pytest.param(folder, id=folder.name) for folder in sorted((CASES / front_end).iterdir())]
+
+
+def runnable_folders():
+    """Those of every front end."""
+    return [case for name in ("onnx", "mlir", "pte") for case in folders(name) if case.id != "xnnpack_delegated"]
+
+
+def source_of(folder):
+    return next(folder.glob("model.*"))
+
+
+def _meta(folder):
+    return json.loads((folder / "meta.json").read_text()) if (folder / "meta.json").exists() else {}
+
+
+def is_stateful(folder):
+    return _meta(folder).get("stateful", False)
 
 
 def runs(folder):
@@ -50,6 +68,15 @@ def replay(call, folder):
     assert recorded
     for inputs, outputs in recorded:
         check_run(call, inputs, outputs)
+
+
+def replay_methods(model, folder):
+    """As `replay`, for a model that calls whichever method its `method` names. None is the first."""
+    recorded = list(runs(folder))
+    assert recorded
+    methods = _meta(folder).get("run_methods", [None] * len(recorded))
+    for model.method, (inputs, outputs) in zip(methods, recorded, strict=True):
+        check_run(model, inputs, outputs)
 
 
 def interpreted(graph):
