@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import posixpath
+import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
@@ -22,7 +23,11 @@ def parse(address: str) -> Any:
     try:
         from huggingface_hub import parse_hf_uri
     except ImportError:
-        raise Unsupported(f"fetching {address} needs huggingface_hub 2 or later: pip install 'anyshape[hub]'") from None
+        # A whole repository is a transformers model, whose extra includes the hub's.
+        extra = "transformers" if re.fullmatch(r"hf://[^/]+/[^/]+/?", address) else "hub"
+        raise Unsupported(
+            f"fetching {address} needs huggingface_hub 2 or later: pip install 'anyshape[{extra}]'"
+        ) from None
     try:
         uri = parse_hf_uri(address)
     except ValueError as error:
