@@ -68,6 +68,7 @@ $(VENV)/llama: $(VENV)/zoo
 bench-quantized-speed: $(VENV)/llama
 	$(BIN)/python -m benchmarks.quantized $(ONLY)
 
+# It needs Debian's espeak-ng, sox and libsox-fmt-mp3.
 wheel-test: $(VENV)/ready
 	$(BIN)/pytest -q suites/test_install.py
 
