@@ -2,11 +2,12 @@
 
 import pytest
 
-import anyshape
+from anyshape.frontends.onnx import load
 from anyshape.targets.cpu.machine import named
 from suites.deploy.other_cpus import ModelOn, this_cpu_runs
-from suites.deploy.test_c import check_calls, network  # noqa: F401 (a fixture)
+from suites.deploy.test_c import network  # noqa: F401 (a fixture)
 from tests.cases.replay import assert_same
+from tests.compiled import agree
 from tests.targets.cpu import products
 
 BYTE_PRODUCTS = [products.byte_weights, products.rounded_activations]
@@ -24,7 +25,8 @@ def check_exactly(case, target, **options):
 def test_each_family_of_routines_on_arm(network):  # noqa: F811
     proto, calls = network
     with ModelOn("aarch64+i8mm+bf16", proto) as model:
-        check_calls(model, anyshape.compile(proto), calls)
+        for inputs in calls:
+            agree(model, load(proto), inputs)
 
 
 @pytest.mark.parametrize("make", BYTE_PRODUCTS)
