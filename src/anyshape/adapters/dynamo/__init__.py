@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import gc
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -33,23 +31,9 @@ def backend(module: fx.GraphModule, examples: Sequence[Any], options: Mapping[st
             raise Unsupported(f"anyshape runs on the CPU, and is given a tensor on {x.device}")
     floats.fix_settings(module)
     # Only now can Dynamo still add a guard, or fall back to eager if the graph is refused. So both of these compile.
-    with _collecting_only_new_objects():
-        function = _recorded(module, examples, given) or _functionalized(module, examples, given)
+    function = _recorded(module, examples, given) or _functionalized(module, examples, given)
     differentiable = torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in examples)
     return functools.partial(_without_gradient, function) if differentiable else function
-
-
-@contextlib.contextmanager
-def _collecting_only_new_objects() -> Iterator[None]:
-    """Dynamo holds millions of objects by now, and each full collection would scan them all."""
-    is_ours = not gc.get_freeze_count()
-    if is_ours:
-        gc.freeze()
-    try:
-        yield
-    finally:
-        if is_ours:
-            gc.unfreeze()
 
 
 def _recorded(module: fx.GraphModule, examples: Sequence[Any], options: dict[str, Any]) -> Callable[..., Any] | None:
