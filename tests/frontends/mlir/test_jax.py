@@ -7,6 +7,9 @@ from jax import export, lax
 from jax import numpy as jnp
 
 import anyshape
+from anyshape import builder as b
+from anyshape.frontends.mlir import load
+from tests.cases.replay import interpreted
 from tests.frontends.mlir import jax_harnesses
 
 RNG = np.random.default_rng(0)
@@ -142,6 +145,23 @@ def test_a_conversion_drops_the_imaginary_part(written):
       return %y : tensor<2xi1>
     }"""
     assert jax_harnesses.by_interpreter(written(text))(np.array([2j, 2], np.complex64))[0].tolist() == [False, True]
+
+
+@pytest.mark.parametrize(("largest", "places"), [("true", [2, 0]), ("false", [1, 3])])
+def test_top_k_can_take_the_least(written, largest, places):
+    text = f"""func.func @main(%x: tensor<4xf32>) -> tensor<2xi32> {{
+      %y:2 = stablehlo.custom_call @mhlo.topk(%x) {{mhlo.attributes = {{k = 2 : i64, largest = {largest}}}}}
+        : (tensor<4xf32>) -> (tensor<2xf32>, tensor<2xi32>)
+      return %y#1 : tensor<2xi32>
+    }}"""
+    model = interpreted(load(written(text), b.ImportOptions()))
+    assert model(np.float32([3, 1, 4, 1]))[0].tolist() == places
+
+
+def test_a_composites_attribute_is_not_taken_for_one_of_tosa():
+    scaled = lax.composite(lambda x, mode: x * 2, "own.scale")
+    model = interpreted(load(exported(lambda x: scaled(x, mode="FAST"), "1"), b.ImportOptions()))
+    assert model(np.float32([7]))[0].tolist() == [14]
 
 
 def test_a_sample_of_the_harnesses():

@@ -19,7 +19,9 @@ _MOST_ELEMENTS = 2**59
 _OLDER_FORM = re.compile(
     r"(?<![\"\w.!#])(tosa\.(?!cond_if|while_loop|yield)\w+)((?:\s*+%[\w#.$-]++\s*+,?)*+)(\s*\{[^{}]*\}\s*:\s*\()"
 )
-_OLDER_ENUM = re.compile(r'\b(nan_mode|rounding_mode|mode)(\s*=\s*)"?([A-Z_]+)\b"?')
+_OLDER_ENUM = re.compile(
+    r'\b(nan_mode|rounding_mode|mode)(\s*=\s*)"?(PROPAGATE|IGNORE|[A-Z]+_ROUND|BILINEAR|NEAREST_NEIGHBOR)\b"?'
+)
 _OLDER_IF = re.compile(r"(tosa\.cond_if\s+%[\w#.$-]+)(\s*->)")
 _OLDER_ERROR = re.compile(r'(shape\.broadcast[^{:\n".]*+)\{\s*(error\s*=\s*"(?:[^"\\]|\\.)*")\s*\}')
 _WEIGHTS = re.compile(r'("0x[0-9A-Fa-f]{256,}+")')

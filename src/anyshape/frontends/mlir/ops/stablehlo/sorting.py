@@ -94,6 +94,7 @@ def _by_counting(site: OperationInfo, rows: Sequence[Any]) -> Value:
 
 @operation("chlo.top_k", "stablehlo.custom_call @stablehlo.dynamic_top_k", "stablehlo.custom_call @mhlo.topk")
 def top_k(site: OperationInfo, x: Value, k: Value | None = None) -> list[Value]:
-    count = site.get("mhlo.attributes", site.operation.attributes)["k"] if k is None else b.read_scalar(k)
-    order = b.argsort(total_order(x), -1, descending=True, count=count)
+    attributes = site.get("mhlo.attributes", site.operation.attributes)
+    count = attributes["k"] if k is None else b.read_scalar(k)
+    order = b.argsort(total_order(x), -1, descending=attributes.get("largest", True), count=count)
     return [b.take_along(x, order, -1, checked=False), b.cast(order, I32)]
