@@ -14,6 +14,7 @@ import anyshape
 from anyshape.cli import main
 from anyshape.frontends.transformers import tasks
 from anyshape.frontends.transformers.checkpoint import Checkpoint
+from anyshape.pipelines import building
 from anyshape.pipelines.grouping import by_length
 from anyshape.support.repository import Repository
 from tests.capped import needs_caps, said_under_caps
@@ -59,6 +60,27 @@ def test_a_model_is_compiled_again_only_if_its_files_change(made, monkeypatch):
     (made[0] / "1_Pooling/config.json").touch()
     with pytest.raises(pytest.fail.Exception):
         anyshape.pipeline(made[0])
+
+
+def test_what_was_compiled_offline_is_not_used_once_missing_files_can_be_fetched(made, monkeypatch, tmp_path):
+    snapshot = shutil.copytree(made[0], tmp_path / ("0" * 40))
+    (snapshot / "modules.json").unlink()
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda _, name, **__: snapshot / name)
+    compiles = []
+    monkeypatch.setattr(building, "_artifact", lambda *_: compiles.append(1) or made[1].model._artifact)
+
+    def is_compiled(offline):
+        compiles.clear()
+        monkeypatch.setattr(huggingface_hub, "is_offline_mode", lambda: offline)
+        anyshape.pipeline(f"hf://us/{tmp_path.name}")
+        return bool(compiles)
+
+    assert [is_compiled(offline=True), is_compiled(offline=True)] == [True, False]
+    shutil.copy(made[0] / "modules.json", snapshot)
+    assert is_compiled(offline=True)
+    assert [is_compiled(offline=False), is_compiled(offline=False)] == [True, False]
+    (snapshot / "README.md").touch()
+    assert not is_compiled(offline=True)
 
 
 def test_short_texts_do_not_share_a_call_with_a_long_one():

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import importlib.metadata
 import json
-import os
 from typing import Any
 
 from anyshape.compilation import Compilation, Options
@@ -14,8 +12,8 @@ from anyshape.errors import InvalidModel
 from anyshape.formats.artifact import Artifact
 from anyshape.frontends import transformers
 from anyshape.pipelines.base import SETTINGS_FILE, TOKENIZER_FILE
-from anyshape.runtime.model import Model, load
-from anyshape.support import cache
+from anyshape.runtime import cached
+from anyshape.runtime.model import Model
 from anyshape.support.repository import Repository
 
 _FIXED = {"shapes", "state", "outputs", "method", "fed", "example", "progress"}
@@ -30,25 +28,20 @@ def compiled(
         raise InvalidModel(f"a pipeline has no option '{name}'; the known ones are: {', '.join(known)}, threads")
     transformers.check_installed()
     with Compilation(repository.name, Options(**given, progress=progress)) as compilation:
-        key = _key(repository, task, compilation)
-        if compilation.options.dump is None and (found := cache.MODELS.find(key)):
-            with contextlib.suppress(InvalidModel, OSError):  # It is damaged, or has just been evicted.
-                return load(found, threads)
-        model = Model(_artifact(repository, task, compilation), threads)
-        with contextlib.suppress(cache.CannotStore):
-            cache.MODELS.put(key, lambda path: path.write_bytes(model._artifact.memory))
-    return model
+
+        def make() -> Model:
+            return Model(_artifact(repository, task, compilation), threads)
+
+        if compilation.options.dump is not None:
+            return make()
+        return cached.found_or_made(_keys(repository, task, compilation), make, threads)
 
 
-def _key(repository: Repository, task: str | None, compilation: Compilation) -> str:
-    options = dataclasses.replace(compilation.options, progress=None, dump=None)
-    tools = [
-        cache.release(),
-        os.environ.get("ANYSHAPE_CC", ""),
-        *map(importlib.metadata.version, transformers.PACKAGES),
-    ]
+def _keys(repository: Repository, task: str | None, compilation: Compilation) -> list[str]:
+    options = dataclasses.replace(compilation.options, progress=None)
+    packages = list(map(importlib.metadata.version, transformers.PACKAGES))
     machines = [target.name for target in compilation.targets()]
-    return cache.digest(repository.version(), str(task), repr(options), *tools, *machines) + ".anyshape"
+    return [cached.key_of(version, str(task), repr(options), *packages, *machines) for version in repository.versions()]
 
 
 def _artifact(repository: Repository, task: str | None, compilation: Compilation) -> Artifact:

@@ -72,13 +72,24 @@ class Repository:
         """Where its files are: for one on the hub, those that have been fetched."""
         return Path(self.location) if (config := self.file(_CONFIG)) is None else config.parent
 
-    def version(self) -> str:
-        """Text that changes whenever one of the model's files does."""
-        if self.commit is not None:
-            return f"{self.location}@{self.commit}"
-        paths = sorted(path for pattern in ("*", "*/*") for path in Path(self.location).glob(pattern))
-        files = {path: path.stat() for path in paths if path.is_file() and path.suffix != ".anyshape"}
-        return str([(path, x.st_size, x.st_mtime_ns, x.st_ctime_ns) for path, x in files.items()])
+    def versions(self) -> list[str]:
+        """Texts that change whenever the model's files do. The last stands for the files that can be read now.
+
+        Offline, a file that has not been fetched looks absent. So what is made then holds for the fetched ones only,
+        while what was made from the whole commit still holds.
+        """
+        if self.commit is None:
+            files = {path: path.stat() for path in self._paths()}
+            return [str([(path, x.st_size, x.st_mtime_ns, x.st_ctime_ns) for path, x in files.items()])]
+        import huggingface_hub
+
+        whole = f"{self.location}@{self.commit}"
+        return [whole, f"{whole}{self._paths()}"] if huggingface_hub.is_offline_mode() else [whole]
+
+    def _paths(self) -> list[Path]:
+        folder = self.folder()
+        paths = (path for pattern in ("*", "*/*") for path in folder.glob(pattern))
+        return sorted(path for path in paths if path.is_file() and path.suffix != ".anyshape")
 
 
 def _download(address: str, repository: str, name: str, revision: str | None) -> Path | None:
