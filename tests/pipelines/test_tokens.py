@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import anyshape
+from anyshape.pipelines import chat
 from anyshape.pipelines.chat import ChatTemplate
 from anyshape.pipelines.new_text import NewText
 from anyshape.pipelines.sampling import Rules, Sampling, candidates, draw
@@ -101,6 +102,39 @@ def test_a_template_has_the_helpers_of_transformers():
         "{% for m in messages %}{% generation %}{{ m | tojson }}{% endgeneration %}{% break %}{% endfor %}{{ eos }}"
     )
     assert ChatTemplate(source, {"eos": "."}).render([{"a": "<é>"}, {}]) == '{"a": "<é>"}.'
+
+
+def test_loops_mean_what_they_do_in_transformers():
+    source = (
+        "{% macro each(xs) %}{% for x in xs if x != 'b' %}{{ loop.index }}/{{ loop.length }}{{ x }}"
+        "{% else %}none{% endfor %}{% endmacro %}"
+        "{% for m in messages %}{{ each(m.content) }}{{ '.' if loop.last else loop.nextitem.role }}{% endfor %}"
+    )
+    messages = [{"role": "user", "content": "abc"}, {"role": "assistant", "content": ""}]
+    expected = tiny.tokenizer(wraps=False).apply_chat_template(messages, chat_template=source, tokenize=False)
+    assert ChatTemplate(source, {}).render(messages) == expected == "1/2a2/2cassistantnone."
+
+
+def test_a_key_that_is_none_is_absent_from_a_message():
+    source = "{% for m in messages %}{{ m.content }}{{ 'call' if 'tool_calls' in m }};{% endfor %}"
+    messages = [{"role": "assistant", "content": "a", "tool_calls": None}]
+    messages += [{"role": "assistant", "content": None, "tool_calls": []}]
+    expected = tiny.tokenizer(wraps=False).apply_chat_template(messages, chat_template=source, tokenize=False)
+    assert ChatTemplate(source, {}).render(messages) == expected == "a;call;"
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "{% set all = range(99999) %}{% for i in all %}{% for j in all %}{% endfor %}{% endfor %}",
+        "{% set all = range(99999) %}{% for i in all %}{% for j in all if j < 0 %}{% endfor %}{% endfor %}",
+        "{% macro f(n) %}{% if n %}{{ f(n - 1) }}{{ f(n - 1) }}{% endif %}{% endmacro %}{{ f(60) }}",
+    ],
+)
+def test_a_template_cannot_run_for_ever(monkeypatch, source):
+    monkeypatch.setattr(chat, "_MOST_SECONDS", 0.05)
+    with pytest.raises(anyshape.InvalidModel, match="chat template does not finish"):
+        ChatTemplate(source, {}).render([])
 
 
 @pytest.mark.parametrize(

@@ -4,13 +4,35 @@ from __future__ import annotations
 
 import datetime
 import json
+import time
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, NoReturn
 
 import jinja2.ext
 import jinja2.sandbox
+from jinja2 import nodes
 
 from anyshape.errors import InvalidInput, InvalidModel, OutOfMemory
+
+_MOST_SECONDS = 10
+"""Of the processor. A long chat takes milliseconds."""
+
+
+class _Sandbox(jinja2.sandbox.ImmutableSandboxedEnvironment):
+    """Looks at the clock on every call. Each trip of a loop is made to call, so that loops and recursion end."""
+
+    def call(self, context: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+        if time.thread_time() > context.parent["_deadline"]:
+            raise InvalidModel(f"the model's chat template does not finish in {_MOST_SECONDS} seconds")
+        return super().call(context, function, *args, **kwargs)
+
+    def bounded(self, source: str) -> nodes.Template:
+        parsed = self.parse(source)
+        for loop in list(parsed.find_all(nodes.For)):
+            trip = nodes.Call(nodes.Name("_trip", "load"), [], [], None, None)
+            loop.test = trip if loop.test is None else nodes.And(trip, loop.test)
+        parsed.set_environment(self).set_lineno(1)
+        return parsed
 
 
 class _GenerationTag(jinja2.ext.Extension):
@@ -35,20 +57,26 @@ def _to_json(value: Any, ensure_ascii: bool = False, indent: Any = None, **optio
 
 class ChatTemplate:
     def __init__(self, source: str, special_tokens: Mapping[str, str]) -> None:
-        environment = jinja2.sandbox.ImmutableSandboxedEnvironment(
+        environment = _Sandbox(
             trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTag, jinja2.ext.loopcontrols]
         )
         environment.filters["tojson"] = _to_json
         names = {"raise_exception": _refuse, "strftime_now": lambda form: datetime.datetime.now().strftime(form)}
         try:
-            self._template = environment.from_string(source, {**special_tokens, **names})
+            self._template = environment.from_string(
+                environment.bounded(source), {**special_tokens, **names, "_trip": lambda: True}
+            )
         except (jinja2.TemplateError, RecursionError, SyntaxError) as error:
             raise InvalidModel(f"the model's chat template is malformed: {error}") from None
 
     def render(self, messages: Sequence[Mapping[str, Any]]) -> str:
-        """The text that asks for the assistant's next turn."""
+        """The text that asks for the assistant's next turn. As in transformers, a key whose value is None is absent."""
+        messages = [{key: value for key, value in message.items() if value is not None} for message in messages]
+        deadline = time.thread_time() + _MOST_SECONDS
         try:
-            return self._template.render(messages=messages, tools=None, documents=None, add_generation_prompt=True)
+            return self._template.render(
+                messages=messages, tools=None, documents=None, add_generation_prompt=True, _deadline=deadline
+            )
         except jinja2.exceptions.SecurityError as error:
             raise InvalidModel(f"the model's chat template tried something unsafe: {error}") from None
         except MemoryError:
