@@ -54,6 +54,14 @@ def test_other_searches_equal_transformers(made, pipe, options):
     assert pipe.generate("abc", max_new_tokens=12, **options) == made[1]("abc", max_new_tokens=12, **options)
 
 
+def test_beams_are_renormalised_if_the_model_says_so(made, pipe):
+    options = {"max_new_tokens": 12, "num_beams": 3, "repetition_penalty": 9.0}
+    expected = [made[1](prompt, renormalize_logits=True, **options) for prompt in PROMPTS]
+    assert pipe.generate(PROMPTS, **options) != expected
+    pipe._defaults["renormalize_logits"] = True
+    assert pipe.generate(PROMPTS, **options) == expected
+
+
 @pytest.mark.parametrize("batch_size", [2, 3, 5])
 def test_a_finished_row_makes_room_for_the_next(pipe, fed, batch_size):
     options = {"max_new_tokens": 40, "stop": list("abcdefghijklmnopq"), "temperature": 2, "seed": 1}

@@ -5,6 +5,12 @@ import torch
 import transformers
 from tokenizers import decoders, pre_tokenizers, processors
 
+from anyshape.frontends.transformers import tasks
+from anyshape.pipelines.classify import Classifier
+from anyshape.pipelines.embed import Embedder
+from anyshape.pipelines.rank import Ranker
+from anyshape.support.repository import Repository
+
 SPECIAL = ["<pad>", "<s>", "</s>"]
 PAD, BOS, EOS = range(3)
 VOCABULARY = len(SPECIAL) + 256
@@ -62,3 +68,23 @@ def generated(model, own, prompt, **options):
     options = {"do_sample": False, "num_beams": 1} | options
     (tokens,) = model.generate(ids, attention_mask=torch.ones_like(ids), **options)
     return own.decode(tokens[1 if model.config.is_encoder_decoder else ids.shape[1] :], skip_special_tokens=True)
+
+
+class _Eager:
+    """Stands for the compiled model of a recipe that has one method."""
+
+    def __init__(self, recipe):
+        self._method, self.input_names = recipe.methods["forward"], list(recipe.methods["forward"].inputs)
+        self.files = {"tokenizer.json": recipe.tokenizer.to_str().encode()}
+
+    @torch.no_grad()
+    def __call__(self, *arrays):
+        inputs = dict(zip(self.input_names, map(torch.tensor, arrays), strict=True))
+        return [result.numpy() for result in self._method.function(inputs).values()]
+
+
+def uncompiled(folder, task=None):
+    """A pipeline that embeds, ranks or classifies in PyTorch, to test its recipe quickly."""
+    recipe = tasks.prepare(Repository.open(folder), task, trust_remote_code=False)
+    kind = {"embed": Embedder, "rank": Ranker, "classify": Classifier}[recipe.settings["task"]]
+    return kind(_Eager(recipe), recipe.settings)

@@ -18,7 +18,9 @@ def command(
     files: Annotated[
         list[str] | None, typer.Argument(metavar="AUDIO...", help="WAV, FLAC, MP3 or Ogg; - is standard input.")
     ] = None,
-    language: Annotated[str | None, typer.Option(metavar="CODE", help="By default it is detected.")] = None,
+    language: Annotated[
+        str | None, typer.Option(metavar="CODE", help="By default the model's own, or detected.")
+    ] = None,
     save: p.Save = None,
     quantize: Quantize = None,
     trust_remote_code: TrustRemoteCode = False,

@@ -34,7 +34,9 @@ class Pipeline:
     def tokenizer(self) -> Tokenizer:
         if TOKENIZER_FILE not in self.model.files:
             raise AttributeError("this pipeline's model gives characters, and has no tokenizer")
-        return imported("tokenizers").Tokenizer.from_buffer(self.model.files[TOKENIZER_FILE])
+        tokenizer = imported("tokenizers").Tokenizer.from_buffer(self.model.files[TOKENIZER_FILE])
+        tokenizer.encode_special_tokens = self._settings.get("splits_special_tokens", False)
+        return tokenizer
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes one file, which `anyshape.pipeline` opens with no torch, transformers or network."""

@@ -25,6 +25,7 @@ def search(decoder: Decoder, prompt: Row, sampling: Sampling, rules: Rules) -> l
         rows, scores = list(beams), []
         for row, (score, tokens) in beams.items():
             rules.apply(own := log_softmax(logits[row]), tokens)
+            own = log_softmax(own) if sampling.renormalize_logits else own
             scores.append(own + np.float32(score))
         flat = np.concatenate(scores)
         count = min(max(2, 1 + len(rules.end_tokens)) * width, len(flat))  # Enough that `width` of them go on.

@@ -7,7 +7,6 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
-from anyshape.errors import InvalidInput
 from anyshape.pipelines.base import check_text, check_texts
 from anyshape.pipelines.encoding import Encoder
 
@@ -22,15 +21,6 @@ class Embedder(Encoder):
             return self.embed([check_text(texts, "the text")], prompt_name=prompt_name)[0]
         prompt = self._prompt(prompt_name)
         return self._rows([prompt + text for text in check_texts(texts, "texts")], self._length(prompt))
-
-    def _prompt(self, name: str | None) -> str:
-        prompts = self._settings["prompts"]
-        if name is None:
-            return prompts.get(self._settings["default_prompt"]) or ""
-        if name not in prompts:
-            known = ", ".join(map(repr, prompts)) or "none"
-            raise InvalidInput(f"the model has no prompt {name!r}; the known ones are: {known}")
-        return prompts[name] or ""
 
     def _length(self, prompt: str) -> int:
         """The prompt's tokens, with those that start a text but not the one that ends it."""

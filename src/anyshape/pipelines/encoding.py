@@ -19,6 +19,15 @@ _LEAST_TOKENS = 4
 
 
 class Encoder(Pipeline):
+    def _prompt(self, name: str | None) -> str:
+        prompts = self._settings["prompts"]
+        if name is None:
+            return prompts.get(self._settings["default_prompt"]) or ""
+        if name not in prompts:
+            known = ", ".join(map(repr, prompts)) or "none"
+            raise InvalidInput(f"the model has no prompt {name!r}; the known ones are: {known}")
+        return prompts[name] or ""
+
     def _rows(self, texts: Sequence[long_texts.Text], prompt_length: int = 0) -> NDArray[np.float32]:
         """A row for each text or pair, in their order. A text with no tokens at all gets zeros."""
         rows = np.zeros((len(texts), self._settings["width"]), np.float32)

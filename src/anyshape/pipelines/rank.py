@@ -14,5 +14,5 @@ from anyshape.pipelines.encoding import Encoder
 class Ranker(Encoder):
     def rank(self, query: str, documents: Iterable[str]) -> NDArray[np.float32]:
         """How well each document answers the query, in the documents' order. Higher is better."""
-        query = check_text(query, "the query")
+        query = self._prompt(None) + check_text(query, "the query")
         return self._rows([(query, document) for document in check_texts(documents, "documents")])[:, 0]

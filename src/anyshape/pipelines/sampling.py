@@ -43,6 +43,11 @@ IGNORED = {
     "encoder_no_repeat_ngram_size": 0,
     "exponential_decay_length_penalty": None,
     "watermarking_config": None,
+    "token_healing": False,
+    "dola_layers": None,
+    "force_words_ids": None,
+    "max_time": None,
+    "sanitize_control_tokens": False,
 }
 """Defaults of a model that are not followed, each with the value that asks for nothing."""
 
@@ -71,6 +76,7 @@ class Sampling:
     num_beams: int = 1
     length_penalty: float = 1.0
     early_stopping: bool | str = False
+    renormalize_logits: bool = False
 
     @classmethod
     def of(cls, defaults: Mapping[str, Any], given: Mapping[str, Any]) -> Sampling:

@@ -28,7 +28,7 @@ class Transcriber(Pipeline):
 
         Args:
             audio: a file (a path, its bytes, or an open file), or an array of samples.
-            language: a code or a name, such as "de" or "German". By default it is detected.
+            language: a code or a name, such as "de" or "German". By default it is the model's own, or is detected.
             rate: the samples a second of an array. A file states its own.
         """
         is_one = recordings.is_one_recording(audio)

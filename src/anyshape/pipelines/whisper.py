@@ -101,7 +101,9 @@ class WhisperTranscriber(Transcriber):
     def _texts(self, recordings: list[Samples], language: str | None, report: Callable[[int], None]) -> list[str]:
         """Each round takes the next window of every recording. The first one with speech decides the language."""
         size = self._settings["window"]
-        languages = [self._language_token(language)] * len(recordings)
+        languages = [self._language_token(self._settings.get("language") if language is None else language)] * len(
+            recordings
+        )
         starts, words = [0] * len(recordings), [list[int]() for _ in recordings]
         while windows := {
             index: _Window(self._settings, samples[starts[index] :][:size], languages[index], len(samples) > size)

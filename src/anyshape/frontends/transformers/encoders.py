@@ -62,6 +62,11 @@ def forward(model: Any, image_size: tuple[int, int] | None) -> Method:
     return Method(model, lambda inputs: run(model, inputs), main_inputs(model, image_size))
 
 
+def pad_token(stated: int | None, tokenizer: Any) -> int:
+    """Some configurations state -1 for none."""
+    return next(n for n in (stated, tokenizer.pad_token_id, 0) if n is not None and n >= 0)
+
+
 def padded(inputs: Tensors, pad: int) -> Tensors:
     """Text inputs with masked tokens at their end."""
     return {

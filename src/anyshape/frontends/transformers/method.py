@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeAlias
 
 import torch
-from transformers.masking_utils import ALL_MASK_ATTENTION_FUNCTIONS
 
 from anyshape import builder as b
 from anyshape.builder.inputs import Extent
+from anyshape.errors import Unsupported
 from anyshape.frontends.torch.modules import export, import_least_narrowed, inferring, warn_of_narrowing
 from anyshape.frontends.transformers.checkpoint import quietly
+from anyshape.frontends.transformers.tracing import adjusted
 from anyshape.ir import Graph
 
 Tensors: TypeAlias = dict[str, torch.Tensor]
@@ -42,7 +42,8 @@ class _Call(torch.nn.Module):  # type: ignore[misc]
         for x, axes in zip(tensors, self.axes.values(), strict=True):
             for axis, name in axes.items():
                 torch._check(sizes.setdefault(name, x.shape[axis]) == x.shape[axis])
-        return self.function(dict(zip(self.axes, tensors, strict=True)))
+        with adjusted(self.model):
+            return self.function(dict(zip(self.axes, tensors, strict=True)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +63,7 @@ class Method:
     def _trace(self) -> Any:
         examples = [x.example.clone() for x in self.inputs.values()]
         axes = {id(example): list(x.axes) for example, x in zip(examples, self.inputs.values(), strict=True)}
-        with inferring(self.model), quietly(), _spelling_masks_out():
+        with inferring(self.model), quietly():
             return export(_Call(self.model, self.function, self.inputs), ((examples,), {}), lambda x: axes[id(x)])
 
     def graph(self, options: b.ImportOptions) -> Graph:
@@ -72,6 +73,8 @@ class Method:
         }
         options = replace(options, shapes={**shapes, **options.shapes}, method=None)
         graph, assumed = import_least_narrowed(self._program, self._trace, options, list(self.inputs))
+        if graph.state:
+            raise Unsupported(f"the model keeps state outside its cache, in the buffer {next(iter(graph.state))}")
         warn_of_narrowing([*self._fixed_axes(), *assumed])
         return replace(graph, state=dict(self.state), tame_masked_keys=self.tame_masked_keys)
 
@@ -84,17 +87,6 @@ class Method:
             for axis, name in x.axes.items()
         }
         return [f"{name} == {size}" for name, size in sizes.items() if isinstance(name, str) and str(size).isdecimal()]
-
-
-@contextlib.contextmanager
-def _spelling_masks_out() -> Iterator[None]:
-    """A trace never leaves a mask out, but transformers compares sizes before it says so, which constrains them."""
-    usual = ALL_MASK_ATTENTION_FUNCTIONS["sdpa"]
-    ALL_MASK_ATTENTION_FUNCTIONS["sdpa"] = lambda **given: usual(**given | {"allow_is_causal_skip": False})
-    try:
-        yield
-    finally:
-        del ALL_MASK_ATTENTION_FUNCTIONS["sdpa"]
 
 
 def agree(found: torch.Tensor, expected: torch.Tensor) -> bool:

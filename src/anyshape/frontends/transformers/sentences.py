@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import posixpath
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import safetensors.torch
 import torch
@@ -44,6 +44,20 @@ _OLDER_FLAGS = {
     "pooling_mode_weightedmean_tokens": "weightedmean",
     "pooling_mode_lasttoken": "lasttoken",
 }
+_VECTOR = "sentence_embedding"
+_FAMILIES = ("bert", "roberta", "distilbert", "camembert", "albert", "xlm-roberta", "xlnet")
+"""Older versions named the transformer's configuration after its family."""
+_ARGUMENTS = ("model_args", "model_kwargs", "tokenizer_args", "processor_kwargs", "config_args", "config_kwargs")
+_WITHOUT_EFFECT = {
+    *("backend", "unpad_inputs", "attn_implementation", "dtype", "torch_dtype", "use_cache", "use_fast"),
+    *("trust_remote_code", "add_pooling_layer", "padding_side", "query_length", "document_length", "query_expansion"),
+}
+"""On what `encode` and `predict` give in float32."""
+_TASKS = {
+    "feature-extraction": ("last_hidden_state", "token_embeddings"),
+    "sequence-classification": ("logits", "scores"),
+}
+"""The result of the model that each takes, and the name that it gives that."""
 
 
 def activation(path: str) -> torch.nn.Module:
@@ -62,19 +76,40 @@ def modules(repository: Repository) -> list[tuple[str, str]]:
             raise InvalidModel(f"each entry of its modules.json needs a 'type' and a 'path', unlike {module!r:.80}")
         if not module["type"].startswith("sentence_transformers."):
             raise Unsupported(f"its module {module['type']} is not one of sentence-transformers' own")
+    if listed and listed[0]["path"] not in ("", "."):
+        raise Unsupported(f"its transformer is in the folder {listed[0]['path']}, and not beside its modules.json")
     return [(module["type"].rpartition(".")[2], module["path"]) for module in listed]
 
 
-def reading(repository: Repository) -> dict[str, Any]:
+class Reading(NamedTuple):
     """How the transformer is given a text."""
-    config = repository.json("sentence_bert_config.json") or {}
-    if "message" in config.get("modality_config", ()):
+
+    limit: int | None
+    lowercases: bool
+
+
+def reading(repository: Repository, task: str) -> Reading:
+    """`task` is as sentence-transformers names it. Any other setting that could change the result is refused."""
+    files = (repository.json(f"sentence_{family}_config.json") for family in _FAMILIES)
+    config: dict[str, Any] = next(filter(None, files), {}) if modules(repository) else {}
+    if "message" in (modalities := config.get("modality_config") or {}):
         raise Unsupported("its sentence-transformers configuration puts texts through a chat template")
-    if not isinstance(limit := config.get("max_seq_length") or 1, int) or limit < 1:
-        raise InvalidModel(f"its sentence_bert_config.json has the max_seq_length {limit!r}, not a number of tokens")
-    if config.get("processing_kwargs"):
-        raise Unsupported("its sentence-transformers configuration has processing_kwargs")
-    return config
+    config["modality_config"] = modalities.get("text")
+    for name in _ARGUMENTS:
+        config |= config.pop(name, None) or {}
+    stated, lowercases = config.pop("max_seq_length", None), bool(config.pop("do_lower_case", False))
+    limit = config.pop("model_max_length", stated) or None
+    if limit is not None and not (isinstance(limit, int) and limit > 0):
+        raise InvalidModel(f"its sentence-transformers configuration has the length limit {limit!r}, not a number")
+    result, renamed = _TASKS[task]
+    of_text = {"method": "forward", "method_output_name": result}
+    usual = {"transformer_task": task, "modality_config": of_text, "module_output_name": renamed}
+    for name, value in config.items():
+        if name not in _WITHOUT_EFFECT and value not in (None, {}, usual.get(name)):
+            raise Unsupported(
+                f"its sentence-transformers configuration sets {name} to {value!r}, which is not followed"
+            )
+    return Reading(limit, lowercases)
 
 
 class _Normalize(torch.nn.Module):  # type: ignore[misc]
@@ -94,6 +129,7 @@ class Head(torch.nn.Module):  # type: ignore[misc]
             raise Unsupported(f"its modules ({kinds}) do not pool a transformer's tokens into one vector")
         for index, (kind, folder) in enumerate(listed[1:]):
             if kind == "Normalize":
+                _require_on_vector(repository.json(posixpath.join(folder, "config.json")) or {}, folder)
                 self.layers.append(_Normalize())
             elif kind == "Pooling" and index == 0:
                 self._read_pooling(_config(repository, folder))
@@ -120,10 +156,17 @@ def _config(repository: Repository, folder: str) -> dict[str, Any]:
     return config
 
 
+def _require_on_vector(config: dict[str, Any], folder: str) -> None:
+    for key in ("module_input_name", "module_output_name"):
+        if config.get(key) not in (None, _VECTOR):
+            raise Unsupported(f"its module {folder} has the {key} '{config[key]}', which is not the pooled vector")
+
+
 def _dense(repository: Repository, folder: str) -> list[torch.nn.Module]:
     config = _config(repository, folder)
-    if config.get("use_residual") or config.get("module_input_name", "sentence_embedding") != "sentence_embedding":
-        raise Unsupported(f"its module {folder} is not a plain dense layer on the pooled vector")
+    _require_on_vector(config, folder)
+    if config.get("use_residual"):
+        raise Unsupported(f"its module {folder} is a dense layer with a residual")
     if path := repository.file(posixpath.join(folder, "model.safetensors")):
         weights = safetensors.torch.load_file(path)
     elif path := repository.file(posixpath.join(folder, "pytorch_model.bin")):

@@ -44,7 +44,8 @@ def _prompted(checkpoint: Checkpoint) -> Recipe:
     if "<|notimestamps|>" not in vocabulary:
         raise Unsupported("its tokenizer lacks the tokens of Whisper's prompts")
     codes = {code: vocabulary[f"<|{code}|>"] for code in TO_LANGUAGE_CODE.values() if f"<|{code}|>" in vocabulary}
-    is_multilingual = getattr(model.generation_config, "is_multilingual", True)
+    language, task = _own_prompt(model, tokenizer)
+    is_multilingual = getattr(model.generation_config, "is_multilingual", language != "<|notimestamps|>")
     settings = decoding_settings(decoder, tokenizer) | {
         "kind": "whisper",
         "rate": extractor.sampling_rate,
@@ -52,13 +53,25 @@ def _prompted(checkpoint: Checkpoint) -> Recipe:
         "samples_per_timestamp": extractor.n_samples // model.config.max_source_positions,
         "languages": codes if is_multilingual else {},
         "language_names": TO_LANGUAGE_CODE,
-        "transcribe": vocabulary.get("<|transcribe|>"),
+        "language": language if is_multilingual else None,
+        "transcribe": vocabulary.get("<|translate|>" if task in ("translate", "<|translate|>") else "<|transcribe|>"),
         "no_timestamps": vocabulary["<|notimestamps|>"],
         "no_speech": vocabulary.get("<|nospeech|>", vocabulary.get("<|nocaptions|>")),
     }
     inputs = {"samples": Input(torch.zeros(BATCH, extractor.n_samples), {0: "batch"})}
     methods = decoder.methods((inputs, lambda given: {"input_features": _log_mel(given["samples"], extractor)}))
     return Recipe(methods, settings, tokenizer.backend_tokenizer)
+
+
+def _own_prompt(model: Any, tokenizer: Any) -> tuple[str | None, str | None]:
+    """The language and the task that a model was tuned for. Older configurations give their tokens, by position."""
+    defaults = model.generation_config
+    language, task = getattr(defaults, "language", None), getattr(defaults, "task", None)
+    if language or task:
+        return language, task
+    forced = getattr(defaults, "forced_decoder_ids", None) or getattr(model.config, "forced_decoder_ids", None) or ()
+    tokens = {place: tokenizer.convert_ids_to_tokens(token) for place, token in forced if token is not None}
+    return tokens.get(1), tokens.get(2)
 
 
 def _ctc(checkpoint: Checkpoint) -> Recipe:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from typing import Any
 
 import torch
@@ -26,14 +27,24 @@ _RECIPES = {
 def tensor_methods(source: Any, trust_remote_code: bool) -> dict[str, Method]:
     """The methods of a repository's model, or of a loaded one, with no task: they take and give its own tensors."""
     with quietly(), explaining("transformers cannot run it"):
-        model, image_size = source, None
         if isinstance(source, Repository):
             checkpoint = Checkpoint(source, trust_remote_code)
             model, image_size = checkpoint.model(), checkpoint.image_size()
+        else:
+            model, image_size = _in_float32(source), None
         with inferring(model):
             if decoders.generates(model):
                 return decoders.Decoder(model, for_pipeline=False).methods()
             return {"forward": encoders.forward(model, image_size)}
+
+
+def _in_float32(model: Any) -> Any:
+    """transformers loads weights in the type that they were saved in. The caller's model keeps that."""
+    if all(x.dtype is torch.float32 for x in model.parameters() if x.is_floating_point()):
+        return model
+    widened = copy.deepcopy(model).float()
+    widened.config.dtype = torch.float32
+    return widened
 
 
 def prepare(repository: Repository, task: str | None, trust_remote_code: bool) -> Recipe:
@@ -41,7 +52,8 @@ def prepare(repository: Repository, task: str | None, trust_remote_code: bool) -
         checkpoint = Checkpoint(repository, trust_remote_code)
         task = task or _own_task(checkpoint)
         recipe = _RECIPES[task](checkpoint)
-    return recipe._replace(settings={"task": task, **recipe.settings})
+    splits = recipe.tokenizer is not None and recipe.tokenizer.encode_special_tokens  # Its JSON leaves this out.
+    return recipe._replace(settings={"task": task, "splits_special_tokens": splits, **recipe.settings})
 
 
 def _own_task(checkpoint: Checkpoint) -> str:

@@ -9,7 +9,7 @@ import torch
 import transformers
 from tokenizers import normalizers
 
-from anyshape.errors import InvalidModel
+from anyshape.errors import InvalidModel, Unsupported
 from anyshape.frontends.transformers import encoders, sentences
 from anyshape.frontends.transformers.checkpoint import Checkpoint
 from anyshape.frontends.transformers.method import BATCH, Input, Method, Tensors
@@ -17,21 +17,19 @@ from anyshape.frontends.transformers.recipe import Recipe
 
 _NO_LIMIT = 1 << 30
 """A tokenizer without a limit states a huge one."""
+_GENERAL = "config_sentence_transformers.json"
+_AS_IT_IS = sentences.Reading(limit=None, lowercases=False)
 
 
 def embed(checkpoint: Checkpoint) -> Recipe:
     repository, config = checkpoint.repository, checkpoint.config
     is_causal = checkpoint.architecture.endswith("ForCausalLM") and getattr(config, "is_causal", True)
     head = sentences.Head(repository, "lasttoken" if is_causal else "mean")
-    tokenizer = checkpoint.tokenizer()
+    reading, tokenizer = sentences.reading(repository, "feature-extraction"), checkpoint.tokenizer()
     encoder_only = config.is_encoder_decoder or checkpoint.architecture.endswith("EncoderModel")
     auto = "AutoModelForTextEncoding" if encoder_only and checkpoint.has_class("AutoModelForTextEncoding") else None
     model = checkpoint.model(auto or "AutoModel", unused="pooler")
-    reading = sentences.reading(repository)
-    general = repository.json("config_sentence_transformers.json") or {}
-    if reading.get("do_lower_case"):
-        backend = tokenizer.backend_tokenizer
-        backend.normalizer = normalizers.Sequence([normalizers.Lowercase(), *filter(None, [backend.normalizer])])
+    general = repository.json(_GENERAL) or {}
     inputs = _inputs(model, tokenizer)
     taken = list(inputs)
     inputs.setdefault("attention_mask", Input(torch.ones_like(inputs["input_ids"].example), inputs["input_ids"].axes))
@@ -46,9 +44,7 @@ def embed(checkpoint: Checkpoint) -> Recipe:
         vectors = head(hidden, mask)
         return vectors[:, : general["truncate_dim"]] if general.get("truncate_dim") else vectors
 
-    settings = {"prompts": general.get("prompts") or {}, "default_prompt": general.get("default_prompt_name")}
-    recipe = _recipe(model, head, tokenizer, inputs, "embeddings", embeddings, reading.get("max_seq_length"))
-    return recipe._replace(settings=recipe.settings | settings)
+    return _recipe(model, head, tokenizer, inputs, "embeddings", embeddings, _prompts(general), reading)
 
 
 def rank(checkpoint: Checkpoint) -> Recipe:
@@ -56,19 +52,22 @@ def rank(checkpoint: Checkpoint) -> Recipe:
     config, model = checkpoint.config, _classifier(checkpoint)
     if config.num_labels != 1:
         raise InvalidModel(f"it has {config.num_labels} labels, and a model that ranks has one; use it to classify")
-    general = checkpoint.repository.json("config_sentence_transformers.json") or {}
+    general = checkpoint.repository.json(_GENERAL) or {}
+    kinds = [kind for kind, _ in sentences.modules(checkpoint.repository)]
+    if general.get("model_type") == "CrossEncoder" and len(kinds) > 1:
+        raise Unsupported(f"its modules ({', '.join(kinds)}) go on from the classifier's logit, which is not supported")
     named = (
         general.get("activation_fn")
         or getattr(config, "sentence_transformers", {}).get("activation_fn")
         or getattr(config, "sbert_ce_default_activation_function", None)
     )
     head, tokenizer = sentences.activation(named or "torch.nn.Identity"), checkpoint.tokenizer()
-    limit = sentences.reading(checkpoint.repository).get("max_seq_length")
+    reading = sentences.reading(checkpoint.repository, "sequence-classification")
 
     def scores(given: Tensors) -> torch.Tensor:
         return head(encoders.run(model, given)["logits"])
 
-    return _recipe(model, head, tokenizer, _inputs(model, tokenizer), "scores", scores, limit)
+    return _recipe(model, head, tokenizer, _inputs(model, tokenizer), "scores", scores, _prompts(general), reading)
 
 
 def classify(checkpoint: Checkpoint) -> Recipe:
@@ -83,10 +82,12 @@ def classify(checkpoint: Checkpoint) -> Recipe:
     def probabilities(given: Tensors) -> torch.Tensor:
         return head(encoders.run(model, given)["logits"])
 
-    recipe = _recipe(model, head, tokenizer, _inputs(model, tokenizer), "probabilities", probabilities)
-    return recipe._replace(
-        settings=recipe.settings | {"labels": [config.id2label[n] for n in range(config.num_labels)]}
-    )
+    labels = {"labels": [config.id2label[n] for n in range(config.num_labels)]}
+    return _recipe(model, head, tokenizer, _inputs(model, tokenizer), "probabilities", probabilities, labels)
+
+
+def _prompts(general: dict[str, Any]) -> dict[str, Any]:
+    return {"prompts": general.get("prompts") or {}, "default_prompt": general.get("default_prompt_name")}
 
 
 def _classifier(checkpoint: Checkpoint) -> Any:
@@ -96,6 +97,8 @@ def _classifier(checkpoint: Checkpoint) -> Any:
         raise InvalidModel(
             f"it was saved as {saved}, whose head does not label a whole text; use anyshape.compile for its own outputs"
         )
+    if getattr(text := model.config.get_text_config(), "pad_token_id", None) is None:
+        text.pad_token_id = -1  # A decoder takes no batch without one, and this one matches no token.
     return model
 
 
@@ -116,18 +119,22 @@ def _recipe(
     inputs: dict[str, Input],
     output: str,
     function: Callable[[Tensors], torch.Tensor],
-    limit: int | None = None,
+    settings: dict[str, Any],
+    reading: sentences.Reading = _AS_IT_IS,
 ) -> Recipe:
-    """`function` gives a row for each text. The tokenizer cuts a text to `limit`, or else to its own limit."""
-    limit = min(limit or tokenizer.model_max_length, encoders.most_positions(model) or _NO_LIMIT)
+    """`function` gives a row for each text. `settings` are the task's own."""
+    backend = tokenizer.backend_tokenizer
+    if reading.lowercases:
+        backend.normalizer = normalizers.Sequence([normalizers.Lowercase(), *filter(None, [backend.normalizer])])
+    limit = min(reading.limit or tokenizer.model_max_length, encoders.most_positions(model) or _NO_LIMIT)
     if limit < _NO_LIMIT:
-        tokenizer.backend_tokenizer.enable_truncation(limit, direction=tokenizer.truncation_side)
-    pad = next(n for n in (getattr(model.config, "pad_token_id", None), tokenizer.pad_token_id, 0) if n is not None)
+        backend.enable_truncation(limit, direction=tokenizer.truncation_side)
+    pad = encoders.pad_token(getattr(model.config, "pad_token_id", None), tokenizer)
     example = {name: x.example for name, x in inputs.items()}
-    settings = {
+    settings = settings | {
         "pad": pad,
         "pads": encoders.ignores_padding(function, example, pad),
         "width": function(example).shape[1],
     }
     method = Method(torch.nn.ModuleList([model, head]), lambda given: {output: function(given)}, inputs)
-    return Recipe({"forward": method}, settings, tokenizer.backend_tokenizer)
+    return Recipe({"forward": method}, settings, backend)
