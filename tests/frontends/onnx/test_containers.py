@@ -66,6 +66,15 @@ def test_a_sequence_of_undeclared_rank_holds_any_tensors():
     agrees(text, [(mixed, floats(2), 3), (mixed, floats(0), 1), ([floats(1, 1)], floats(1), -1)], expected)
 
 
+def test_a_mapped_graph_has_the_opset_and_the_names_around_it():
+    text = """(seq(float[?,?,?,1]) s, seq(string[?]) w, float gain) => (seq(float[?,?,?,?]) y, seq(string[?]) twice) {
+        y = SequenceMap(s) <body = f (float[?,?,?,1] a) => (float[?,?,?,?] c) { louder = Mul(a, gain) c = DFT(louder) }>
+        twice = SequenceMap(w) <body = g (string[?] p) => (string[?] q) { q = StringConcat(p, p) }>
+    }"""
+    call = [floats(1, 2, 3, 1), floats(2, 1, 4, 1)], [words("é", ""), words("a")], np.array(2, np.float32)
+    agrees(text, [call], compiled=False)
+
+
 def test_optionals_are_decided_by_each_call():
     text = """(optional(float[N]) bias, float[N] x, bool c) => (float[?] y, optional(seq(string[?])) z) {
         has = OptionalHasElement(bias)

@@ -20,7 +20,7 @@ from anyshape.frontends.limits import MAX_NODES, MAX_RANK
 from anyshape.frontends.onnx import functions, registry, string_operands
 from anyshape.frontends.onnx.forking import Fork
 from anyshape.frontends.onnx.functions import domain_of
-from anyshape.frontends.onnx.ordering import describe, needed_nodes
+from anyshape.frontends.onnx.ordering import describe, needed_nodes, subgraphs
 from anyshape.frontends.onnx.regions import branch
 from anyshape.frontends.onnx.sequences import Maybe
 from anyshape.frontends.onnx.tensors import TensorReader
@@ -195,7 +195,13 @@ class Importer:
             return operator(inputs, attributes, site)
         if not functions.has_body(schema):
             raise Unsupported(f"{b.current().origin} is defined by {node.op_type}, which is not supported")
-        return self._call(functions.schema_body(schema, node, inputs, opset), node, inputs, frame, False)
+        body = functions.schema_body(schema, node, inputs, opset)
+        if not list(subgraphs(node)):
+            return self._call(body, node, inputs, frame, False)
+        # The body has the node's own graph inside it, which must see the names and the opsets that the node sees.
+        names = frame.names.new_child(dict(zip(body.input, inputs, strict=True)))
+        inlined = dataclasses.replace(frame, names=names, named_nodes=False, holds_ranks=False)
+        return self._run(body.node, body.output, inlined)
 
     def _call(
         self, function: FunctionProto, node: NodeProto, inputs: list[Any], caller: _Frame, named_nodes: bool
