@@ -131,6 +131,15 @@ def test_counting_grams_of_strings():
     agrees(nodes("TfIdfVectorizer", [attributes], (TensorProto.FLOAT,), rank=2), calls)
 
 
+def test_weights_belong_to_the_grams_of_the_pool():
+    common = {
+        "min_gram_length": 1, "max_gram_length": 2, "max_skip_count": 0, "ngram_counts": [0, 2],
+        "pool_strings": list("ab" "ab"), "ngram_indexes": [4, 0, 1], "weights": [2.0, -3.0, 5.0],
+    }  # fmt: skip
+    proto = nodes("TfIdfVectorizer", [common | {"mode": mode} for mode in ("TF", "IDF", "TFIDF")], (TensorProto.FLOAT,))
+    agrees(proto, [words(*"aaba"), words("b")], compiled=False)
+
+
 def doubles(count):
     return np.random.default_rng(0).integers(0, 2**64, count, np.uint64).view(np.float64)
 

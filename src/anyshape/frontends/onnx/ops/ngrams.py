@@ -10,6 +10,7 @@ from anyshape import builder as b
 from anyshape.composites.lookup import find
 from anyshape.composites.strings import Strings
 from anyshape.dtypes import F32, I64
+from anyshape.errors import Unsupported
 from anyshape.frontends.onnx.registry import operator
 from anyshape.ir import Array, Value
 
@@ -29,6 +30,17 @@ def _grams_at(tokens: Value, grams: Array, vocabulary: int, skips: int) -> Value
         _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
         own = first[inverse]
     return found
+
+
+def _column_weights(weights: Sequence[float], columns: Sequence[int]) -> Value:
+    """The weights are listed in the order of the pool's n-grams, and not of the columns that count them."""
+    if len(weights) != len(columns):
+        raise b.reject(f"has {len(weights)} weights for {len(columns)} n-grams")
+    placed = np.zeros(max(columns) + 1, np.float32)
+    placed[list(columns)] = weights
+    if not np.array_equal(placed[list(columns)], np.array(weights, np.float32), equal_nan=True):
+        raise Unsupported(f"{b.current().origin} counts n-grams of different weights in one column")
+    return b.constant(placed)
 
 
 @operator("TfIdfVectorizer", since=9)
@@ -70,4 +82,4 @@ def tf_idf(
         earlier += len(grams)
     y = y if x.rank == 2 else y[0]
     y = b.minimum(y, 1) if mode == "IDF" else y
-    return y * b.constant(weights, F32) if weights and mode != "TF" else y
+    return y * _column_weights(weights, ngram_indexes) if weights and mode != "TF" else y
