@@ -252,6 +252,20 @@ def test_malformed_trees_are_refused(ensemble, message):
         load(ml_model([ensemble], 5, x=(np.float32, "n", FEATURES)))
 
 
+@pytest.mark.parametrize(
+    "misspelt",
+    [
+        by_ids(base_value=[1.0]),
+        by_positions(base_value=[1.0]),
+        node("LabelEncoder", keys_floats=[1.0], values_floats=[2.0], base_value=[1.0]),
+    ],
+    ids=lambda each: each.op_type,
+)
+def test_an_unknown_attribute_is_not_ignored(misspelt):
+    with pytest.raises(Unsupported, match="has the attribute 'base_value'"):
+        load(ml_model([misspelt], 5, x=(np.float32, "n", FEATURES)))
+
+
 def test_a_chain_deeper_than_any_stack():
     depth = 20_000
     chain = by_positions(

@@ -15,8 +15,6 @@ from anyshape.dtypes import F32, I64, DType
 from anyshape.frontends.onnx.operands import require_ranks
 from anyshape.ir import Value
 
-ML = "ai.onnx.ml"
-
 _WINITZKI = 0.147
 _NEARLY_ZERO = 1e-7
 

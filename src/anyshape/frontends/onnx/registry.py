@@ -6,9 +6,9 @@ import functools
 import importlib
 import inspect
 import pkgutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from anyshape import builder as b
 from anyshape.errors import Unsupported
@@ -16,11 +16,13 @@ from anyshape.frontends.onnx import ops
 
 NEWEST_OPSET = 29
 MICROSOFT = "com.microsoft"
+ML = "ai.onnx.ml"
 
 _CHECKED_KINDS = {"Value": "a tensor of numbers", "Strings": "a tensor of strings", "Map": "a map"}
 """An input that is annotated with these classes alone is checked to be one."""
 
 _F = TypeVar("_F", bound=Callable[..., Any])
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -39,33 +41,50 @@ class NodeInfo:
         return output < len(self.wanted) and self.wanted[output]
 
 
+class _Signature(NamedTuple):
+    inputs: list[inspect.Parameter]
+    attributes: dict[str, inspect.Parameter]
+    takes_any_attribute: bool
+
+
+@functools.cache
+def _signature(function: Callable[..., Any]) -> _Signature:
+    listed = inspect.signature(function).parameters.values()
+    inputs = [p for p in listed if p.kind not in (p.KEYWORD_ONLY, p.VAR_KEYWORD)]
+    attributes = {p.name: p for p in listed if p.kind is p.KEYWORD_ONLY}
+    return _Signature(inputs, attributes, any(p.kind is p.VAR_KEYWORD for p in listed))
+
+
+def require_known(attributes: Iterable[str], known: Container[str]) -> None:
+    for name in attributes:
+        if name not in known:
+            raise Unsupported(f"{b.current().origin} has the attribute '{name}', which is not supported")
+
+
+def with_attributes(function: Callable[..., _T], attributes: Mapping[str, Any]) -> Callable[..., _T]:
+    """The function with these keywords, which must be its own. One that takes any keyword must check them itself."""
+    signature = _signature(function)
+    if not signature.takes_any_attribute:
+        require_known(attributes, signature.attributes)
+    for name, parameter in signature.attributes.items():
+        if parameter.default is parameter.empty and name not in attributes:
+            raise b.reject(f"lacks the attribute '{name}'")
+    return functools.partial(function, **attributes)
+
+
 class Operator:
     """A translating function, with what its signature says about the nodes that it can take."""
 
     def __init__(self, function: Callable[..., Any], since: int) -> None:
         self.function, self.since = function, since
 
-    @functools.cached_property
-    def _parameters(self) -> tuple[list[inspect.Parameter], dict[str, inspect.Parameter], bool]:
-        listed = inspect.signature(self.function).parameters.values()
-        inputs = [p for p in listed if p.kind not in (p.KEYWORD_ONLY, p.VAR_KEYWORD)]
-        attributes = {p.name: p for p in listed if p.kind is p.KEYWORD_ONLY}
-        return inputs, attributes, any(p.kind is p.VAR_KEYWORD for p in listed)
-
     def __call__(self, inputs: Sequence[Any], attributes: Mapping[str, Any], site: NodeInfo) -> Sequence[Any]:
-        _, known, takes_any = self._parameters
-        for name in attributes:
-            if name not in known and not takes_any:
-                raise Unsupported(f"{b.current().origin} has the attribute '{name}', which is not supported")
-        given = {**attributes, "site": site} if "site" in known else attributes
-        for name, parameter in known.items():
-            if parameter.default is parameter.empty and name not in given:
-                raise b.reject(f"lacks the attribute '{name}'")
-        results = self.function(*self._arguments(list(inputs)), **given)
+        given = {**attributes, "site": site} if "site" in _signature(self.function).attributes else attributes
+        results = with_attributes(self.function, given)(*self._arguments(list(inputs)))
         return results if isinstance(results, tuple | list) else (results,)
 
     def _arguments(self, inputs: list[Any]) -> list[Any]:
-        parameters = self._parameters[0]
+        parameters = _signature(self.function).inputs
         variadic = bool(parameters) and parameters[-1].kind is parameters[-1].VAR_POSITIONAL
         fixed = len(parameters) - variadic
         while len(inputs) > fixed and inputs[-1] is None:

@@ -17,7 +17,7 @@ from anyshape.frontends.onnx.ops.convolution import conv
 from anyshape.frontends.onnx.ops.positional import trilu
 from anyshape.frontends.onnx.ops.products import gemm, scaled_product
 from anyshape.frontends.onnx.ops.sampling import grid_sample
-from anyshape.frontends.onnx.registry import MICROSOFT, NodeInfo, Operator, find, operator
+from anyshape.frontends.onnx.registry import MICROSOFT, NodeInfo, find, operator, with_attributes
 from anyshape.ir import Value
 
 operator("GridSample", domain=MICROSOFT)(grid_sample)
@@ -173,10 +173,9 @@ def fused_conv(
     *,
     activation: str = "Identity",
     activation_params: Sequence[float] = (),
-    site: NodeInfo,
     **window: Any,
 ) -> Value:
-    (y,) = Operator(conv, 1)([x, weights, bias], window, site)
+    y = with_attributes(conv, window)(x, weights, bias)
     names = ("min", "max") if activation == "Clip" else ("alpha", "beta")
     return _activated(
         y if addend is None else y + addend, activation, dict(zip(names, activation_params, strict=False))
@@ -184,13 +183,10 @@ def fused_conv(
 
 
 @operator("FusedGemm", domain=MICROSOFT)
-def fused_gemm(
-    x: Value, y: Value, bias: Value | None = None, *, activation: str = "Identity", site: NodeInfo, **attributes: Any
-) -> Value:
+def fused_gemm(x: Value, y: Value, bias: Value | None = None, *, activation: str = "Identity", **attributes: Any) -> Value:
     names = [name.removeprefix("activation_") for name in attributes if name.startswith("activation_")]
     own = {name: attributes.pop(f"activation_{name}") for name in names}
-    (product,) = Operator(gemm, 1)([x, y, bias], attributes, site)
-    return _activated(product, activation, own)
+    return _activated(with_attributes(gemm, attributes)(x, y, bias), activation, own)
 
 
 @operator("GatherBlockQuantized", domain=MICROSOFT)

@@ -15,7 +15,7 @@ from anyshape.composites.normalization import softmax
 from anyshape.dims import Dim
 from anyshape.dtypes import F32, U8
 from anyshape.frontends.onnx.operands import refuse, require_ranks
-from anyshape.frontends.onnx.registry import MICROSOFT, NodeInfo, Operator, operator
+from anyshape.frontends.onnx.registry import MICROSOFT, operator, with_attributes
 from anyshape.ir import Value
 
 _Layer: TypeAlias = Callable[[Dim, Value], Value]
@@ -83,12 +83,6 @@ class _Mixture:
         return b.cast(b.reshape(y, x.shape), x.dtype)
 
 
-def _mixture(attributes: dict[str, Any], site: NodeInfo) -> _Mixture:
-    (mixture,) = Operator(_Mixture, 1)([], attributes, site)
-    assert isinstance(mixture, _Mixture)
-    return mixture
-
-
 def _chosen(scores: Value, choices: Value, count: Dim) -> Value:
     return b.take_along(b.reshape(b.cast(scores, F32), (choices.shape[0], count)), choices, 1, checked=False)
 
@@ -113,13 +107,11 @@ def mixture_of_experts(
     bias2: Value | None = None,
     weights3: Value | None = None,
     bias3: Value | None = None,
-    *,
-    site: NodeInfo,
     **attributes: Any,
 ) -> Value:
     parts = (weights1, bias1), (weights2, bias2), (weights3, bias3)
     layers = [_float_layer(weights, bias) for weights, bias in parts if weights is not None]
-    mixture, count = _mixture(attributes, site), weights1.shape[0]
+    mixture, count = with_attributes(_Mixture, attributes)(), weights1.shape[0]
     choices = mixture.choices(x, logits, count)
     if mixture.normalize_routing_weights:
         shares = softmax(_chosen(logits, choices, count))
@@ -179,7 +171,6 @@ def quantized_mixture_of_experts(
     quant_type: str = "int",
     weights_prepacked: int = -1,
     accuracy_level: int = 0,
-    site: NodeInfo,
     **attributes: Any,
 ) -> Value:
     """Without `router_weights`, the chosen experts' shares always add up to 1, as on ONNX Runtime's CPU."""
@@ -194,7 +185,7 @@ def quantized_mixture_of_experts(
         for weights, scales, bias, zero_points, bits in parts
         if weights is not None
     ]
-    mixture, count = _mixture(attributes, site), weights1.shape[0]
+    mixture, count = with_attributes(_Mixture, attributes)(), weights1.shape[0]
     choices = mixture.choices(x, logits, count)
     shares = (
         softmax(_chosen(logits, choices, count)) if router_weights is None else _chosen(router_weights, choices, count)

@@ -14,7 +14,7 @@ from anyshape.errors import Unsupported
 from anyshape.frontends.onnx.ops.pooling import average_pool
 from anyshape.frontends.onnx.ops.quantization import dequantize_linear, quantize_linear
 from anyshape.frontends.onnx.ops.recurrent import lstm
-from anyshape.frontends.onnx.registry import MICROSOFT, NodeInfo, Operator, operator
+from anyshape.frontends.onnx.registry import MICROSOFT, NodeInfo, operator, with_attributes
 from anyshape.ir import Value
 
 _FP4 = tuple(sign * level / 12 for sign in (1, -1) for level in (0.0, 0.0625, 8, 12, 4, 6, 2, 3))
@@ -243,7 +243,7 @@ def quantized_average_pool(
     **window: Any,
 ) -> Value:
     channels = -1 if channels_last else 1
-    (y,) = Operator(average_pool, 1)([b.moveaxis(_real(x, x_scale, x_zero), channels, 1)], window, site)
+    y = with_attributes(average_pool, {**window, "site": site})(b.moveaxis(_real(x, x_scale, x_zero), channels, 1))
     return _quantized(b.moveaxis(y, 1, channels), scale, zero_point, x)
 
 

@@ -9,8 +9,8 @@ from anyshape import builder as b
 from anyshape import dims
 from anyshape.dtypes import F32, F64, DType
 from anyshape.frontends.onnx.operands import require_ranks
-from anyshape.frontends.onnx.predictions import ML, require_features
-from anyshape.frontends.onnx.registry import operator
+from anyshape.frontends.onnx.predictions import require_features
+from anyshape.frontends.onnx.registry import ML, operator
 from anyshape.ir import Value
 
 

@@ -11,7 +11,6 @@ from anyshape.composites.strings import Strings
 from anyshape.dims import Dim
 from anyshape.dtypes import F32, I32, I64
 from anyshape.frontends.onnx.predictions import (
-    ML,
     Labels,
     as_rows,
     best_class,
@@ -19,7 +18,7 @@ from anyshape.frontends.onnx.predictions import (
     require_features,
     transformed,
 )
-from anyshape.frontends.onnx.registry import operator
+from anyshape.frontends.onnx.registry import ML, operator
 from anyshape.ir import Array, Value
 
 # LIBSVM's limits on a pair's probability, and on the search that couples the pairs.

@@ -15,10 +15,11 @@ from anyshape.composites.lookup import find
 from anyshape.composites.strings import Strings
 from anyshape.composites.strings.runs import put
 from anyshape.dtypes import F32, F64, I64
+from anyshape.frontends.onnx.functions import attribute_types, schema_of
 from anyshape.frontends.onnx.maps import Map
 from anyshape.frontends.onnx.ops.casts import cast
-from anyshape.frontends.onnx.predictions import ML, Labels, as_rows, entries
-from anyshape.frontends.onnx.registry import NodeInfo, operator
+from anyshape.frontends.onnx.predictions import Labels, as_rows, entries
+from anyshape.frontends.onnx.registry import ML, NodeInfo, operator, require_known
 from anyshape.ir import Array, Value
 
 _CAST_TYPES = {"TO_FLOAT": TensorProto.FLOAT, "TO_INT64": TensorProto.INT64, "TO_STRING": TensorProto.STRING}
@@ -70,6 +71,7 @@ def category_mapper(
 
 @operator("LabelEncoder", domain=ML)
 def label_encoder_1(x: Value | Strings, *, classes_strings: Sequence[str] = (), **defaults: Any) -> Value | Strings:
+    require_known(defaults, ("default_int64", "default_string"))
     return category_mapper(x, cats_strings=classes_strings, cats_int64s=range(len(classes_strings)), **defaults)
 
 
@@ -86,6 +88,7 @@ def _listed(attributes: Mapping[str, Any], side: str) -> Array:
 
 @operator("LabelEncoder", since=2, domain=ML)
 def label_encoder(x: Value | Strings, *, site: NodeInfo, **attributes: Any) -> Value | Strings:
+    require_known(attributes, attribute_types(schema_of(ML, "LabelEncoder", 4)))
     keys, values = _listed(attributes, "keys"), _listed(attributes, "values")
     if values.dtype.kind not in _DEFAULTS:
         raise b.reject(f"maps to values of {values.dtype}")

@@ -15,8 +15,9 @@ from anyshape.composites.strings import Strings
 from anyshape.dtypes import F32, I32, I64
 from anyshape.frontends.onnx import forests
 from anyshape.frontends.onnx.forests import Branches, Votes
-from anyshape.frontends.onnx.predictions import ML, TRANSFORMS, Labels, as_rows, best_class, both_classes, transformed
-from anyshape.frontends.onnx.registry import operator
+from anyshape.frontends.onnx.functions import attribute_types, schema_of
+from anyshape.frontends.onnx.predictions import TRANSFORMS, Labels, as_rows, best_class, both_classes, transformed
+from anyshape.frontends.onnx.registry import ML, operator, require_known
 from anyshape.ir import Value
 
 # In the order of the numbers that TreeEnsemble gives them.
@@ -50,6 +51,7 @@ def _numbered(names: Sequence[str], number: int, attribute: str) -> str:
 
 @operator("TreeEnsemble", since=5, domain=ML)
 def tree_ensemble(x: Value, *, aggregate_function: int = 1, post_transform: int = 0, **trees: Any) -> Value:
+    require_known(trees, attribute_types(schema_of(ML, "TreeEnsemble", 5)))
     aggregate = _numbered(_AGGREGATES, aggregate_function, "aggregate_function")
     scores, _ = _scores(x, *forests.read_by_positions(trees), aggregate)
     return b.cast(TRANSFORMS[_numbered(list(TRANSFORMS), post_transform, "post_transform")](scores), x.dtype)
@@ -64,6 +66,7 @@ def tree_regressor(
     post_transform: str = "NONE",
     **trees: Any,
 ) -> Value:
+    require_known(trees, attribute_types(schema_of(ML, "TreeEnsembleRegressor", 3)))
     branches, votes = forests.read_by_ids(trees, "target", n_targets)
     is_lone_target = votes.target_count == 1
     if is_lone_target:
@@ -87,6 +90,7 @@ def tree_classifier(
     post_transform: str = "NONE",
     **trees: Any,
 ) -> tuple[Value | Strings, Value]:
+    require_known(trees, attribute_types(schema_of(ML, "TreeEnsembleClassifier", 3)))
     labels = Labels(classlabels_int64s, classlabels_strings)
     branches, votes = forests.read_by_ids(trees, "class", len(labels))
     base = forests.float_attribute(trees, "base_values")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +12,7 @@ from anyshape import dims
 from anyshape.composites import activations as functions
 from anyshape.composites import recurrent
 from anyshape.composites.recurrent import Activation, Layer
-from anyshape.frontends.onnx.registry import operator
+from anyshape.frontends.onnx.registry import operator, with_attributes
 from anyshape.ir import Value
 
 _REVERSED = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
@@ -33,7 +33,7 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Value], tuple[float, ...]]] = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class _Common:
     """The attributes that all three operators have."""
 
@@ -45,12 +45,6 @@ class _Common:
     hidden_size: int | None = None
     layout: int = 0
     output_sequence: int = 0
-
-    @staticmethod
-    def of(attributes: dict[str, Any]) -> _Common:
-        for name in attributes.keys() - _Common.__annotations__.keys():
-            raise b.reject(f"has the unknown attribute '{name}'")
-        return _Common(**attributes)
 
     def functions(self, defaults: Sequence[str], directions: int) -> Iterator[list[Activation]]:
         """The activations of each direction. Parameters are listed only for the functions that take them."""
@@ -75,13 +69,14 @@ class _Common:
 def _layers(
     run: Callable[..., list[Value]],
     defaults: Sequence[str],
-    common: _Common,
+    attributes: Mapping[str, Any],
     operands: tuple[Value, Value, Value, Value | None, Value | None],
     initial: Sequence[Value | None],
     **per_direction: Value | None,
 ) -> list[Value]:
     """Run each direction in the arithmetic type, and arrange the results as ONNX does."""
     x, w, r, bias, lengths = operands
+    common = with_attributes(_Common, attributes)()
     if common.direction not in _REVERSED:
         raise b.reject(f"runs in the unknown direction {common.direction!r}")
     for operand, rank in (*((v, 3) for v in (x, w, r, *initial)), *((v, 2) for v in (bias, *per_direction.values()))):
@@ -128,7 +123,7 @@ def rnn(
     def run(x: Value, layer: Layer, h: Value, activations: Sequence[Activation]) -> list[Value]:
         return recurrent.rnn(x, layer, h, *activations)
 
-    return _layers(run, ["Tanh"], _Common.of(common), (x, w, r, bias, lengths), [h])
+    return _layers(run, ["Tanh"], common, (x, w, r, bias, lengths), [h])
 
 
 @operator("GRU")
@@ -144,7 +139,7 @@ def gru(
     **common: Any,
 ) -> list[Value]:
     run = functools.partial(recurrent.gru, order="zrn", linear_before_reset=bool(linear_before_reset))
-    return _layers(run, ["Sigmoid", "Tanh"], _Common.of(common), (x, w, r, bias, lengths), [h])
+    return _layers(run, ["Sigmoid", "Tanh"], common, (x, w, r, bias, lengths), [h])
 
 
 @operator("LSTM")
@@ -163,4 +158,4 @@ def lstm(
 ) -> list[Value]:
     run = functools.partial(recurrent.lstm, order="iofg", coupled=bool(input_forget))
     defaults = ["Sigmoid", "Tanh", "Tanh"]
-    return _layers(run, defaults, _Common.of(common), (x, w, r, bias, lengths), [h, c], peepholes=peepholes)
+    return _layers(run, defaults, common, (x, w, r, bias, lengths), [h, c], peepholes=peepholes)
