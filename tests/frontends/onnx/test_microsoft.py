@@ -113,6 +113,7 @@ CASES = [
     case("FusedConv", f(1, 2, 5), f(3, 2, 2), f(3), f(1, 3, 2), strides=[2], activation="Relu"),
     case("FusedConv", f(1, 2, 5), f(3, 2, 2), activation="Clip", activation_params=[-0.5, 1.0]),
     case("FusedConv", f(1, 2, 5), f(3, 2, 2), activation="HardSigmoid", activation_params=[0.3, 0.4]),
+    case("FusedConv", f(1, 2, 5), f(3, 2, 2), activation="HardSwish"),
     case("FusedGemm", f(2, 5), f(3, 5), f(3), transB=1, alpha=0.5, activation="LeakyRelu", activation_alpha=0.2),
     case("FusedMatMul", f(2, 4, 3), f(5, 4), transA=1, transB=1, alpha=0.5),
     case("FusedMatMul", f(3, 2, 6, 4), f(5, 2, 6, 4), transBatchA=1, transBatchB=1, transB=1),

@@ -17,7 +17,7 @@ from anyshape.frontends.onnx.ops.convolution import conv
 from anyshape.frontends.onnx.ops.positional import trilu
 from anyshape.frontends.onnx.ops.products import gemm, scaled_product
 from anyshape.frontends.onnx.ops.sampling import grid_sample
-from anyshape.frontends.onnx.registry import MICROSOFT, NodeInfo, find, operator, with_attributes
+from anyshape.frontends.onnx.registry import MICROSOFT, NEWEST_OPSET, NodeInfo, find, operator, with_attributes
 from anyshape.ir import Value
 
 operator("GridSample", domain=MICROSOFT)(grid_sample)
@@ -155,8 +155,8 @@ def distances(x: Value, y: Value, *, metric: str = "sqeuclidean") -> Value:
 
 
 def _activated(y: Value, name: str, parameters: dict[str, float]) -> Value:
-    """`y` through the standard operator of this name, at an opset where its parameters are attributes."""
-    site = NodeInfo(10, (True,), (None,))
+    """`y` through the standard operator of this name. Until opset 10, even the limits of Clip are attributes."""
+    site = NodeInfo(NEWEST_OPSET if find("", name, 10) is None else 10, (True,), (None,))
     if (activation := find("", name, site.opset)) is None:
         raise Unsupported(f"{b.current().origin} has the activation '{name}', which is not supported")
     (result,) = activation([y], parameters, site)
