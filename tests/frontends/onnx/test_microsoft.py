@@ -89,6 +89,15 @@ def quantised(data, indices, *parameters, **options):
     )
 
 
+def quantised_embeddings(dtype, segmented=True, **options):
+    tables = [u8(*shape).view(dtype) for shape in ((9, 6), (5, 6), (2, 6), (6,), (6,))]
+    scales, zeros = [np.array(x) for x in abs(f(5)) / 100], [np.array(x) for x in u8(5).view(dtype)]
+    ids, segments, mask = i32([[1, 8, 0], [2, 2, 5]]), i32([[0, 1, 1], [0, 0, 1]]), i32([[1, 1, 0], [1, 1, 1]])
+    if not segmented:
+        segments = tables[2] = scales[2] = zeros[2] = None
+    return case("QEmbedLayerNormalization", ids, segments, *tables, mask, *scales, *zeros, outputs=2, **options)
+
+
 def nibbles(dtype, *shape):
     return RNG.integers(0, 8, shape).astype(dtype)
 
@@ -110,6 +119,10 @@ CASES = [
     case(
         "EmbedLayerNormalization", i32([[1], [2]]), None, *EMBEDDINGS[:2], None, f(6), f(6), None, i32([[4]]), outputs=2
     ),
+    case("EmbedLayerNormalization", i32([[1, 8, 0]]), None, *EMBEDDINGS, outputs=2),
+    quantised_embeddings(np.uint8),
+    quantised_embeddings(np.int8, epsilon=0.1),
+    quantised_embeddings(np.uint8, segmented=False),
     case("FusedConv", f(1, 2, 5), f(3, 2, 2), f(3), f(1, 3, 2), strides=[2], activation="Relu"),
     case("FusedConv", f(1, 2, 5), f(3, 2, 2), activation="Clip", activation_params=[-0.5, 1.0]),
     case("FusedConv", f(1, 2, 5), f(3, 2, 2), activation="HardSigmoid", activation_params=[0.3, 0.4]),
@@ -185,6 +198,22 @@ CASES = [
 def test_agrees_with_onnx_runtime(op, inputs, options):
     model, fed = model_of(op, inputs, **options)
     assert_same(interpreted(load(model))(*fed.values()), reference(model).run(None, fed))
+
+
+MALFORMED = {
+    "has 3 scales or zero points where it needs 5": quantised(u8(5, 16), [4], f(3, 2)),
+    "has 2 scales or zero points where it needs 5": quantised(u8(5, 16), [4], f(5, 2), u8(2, 1)),
+    "has 2 scales or zero points where it needs 3": quantised(
+        nibbles(ml_dtypes.int4, 40, 4), [39], f(2, 4), quantize_axis=0
+    ),
+}
+
+
+@pytest.mark.parametrize("message", MALFORMED)
+def test_malformed_nodes_are_refused(message):
+    op, inputs, options = MALFORMED[message].values
+    with pytest.raises(anyshape.InvalidModel, match=message):
+        load(model_of(op, inputs, **options)[0])
 
 
 @pytest.mark.parametrize(

@@ -7,12 +7,9 @@ from typing import Any
 
 from anyshape import builder as b
 from anyshape import dims
-from anyshape.composites import activations, linear_algebra, normalization, quantized
-from anyshape.composites.block_quantized import unpack_bits
-from anyshape.dtypes import I32, I64, U8
+from anyshape.composites import activations, linear_algebra, normalization
 from anyshape.errors import Unsupported
 from anyshape.frontends.onnx.operands import refuse, require_ranks
-from anyshape.frontends.onnx.ops.attention import table_rows
 from anyshape.frontends.onnx.ops.convolution import conv
 from anyshape.frontends.onnx.ops.positional import trilu
 from anyshape.frontends.onnx.ops.products import gemm, scaled_product
@@ -91,31 +88,6 @@ def skip_simplified_layer_normalization(
     return b.cast(y, x.dtype), b.full(inverse.shape, 0.0, inverse.dtype), inverse, b.cast(total, x.dtype)
 
 
-@operator("EmbedLayerNormalization", domain=MICROSOFT)
-def embed_layer_normalization(
-    input_ids: Value,
-    segment_ids: Value | None,
-    words: Value,
-    positions: Value,
-    segments: Value | None,
-    gamma: Value,
-    beta: Value,
-    mask: Value | None = None,
-    position_ids: Value | None = None,
-    *,
-    epsilon: float = 1e-12,
-    mask_index_type: int = 1,
-) -> tuple[Value, ...]:
-    require_ranks((2,), input_ids, positions)
-    batch, length = input_ids.shape
-    placed = b.narrow(positions, 0, 0, length) if position_ids is None else table_rows(positions, position_ids)
-    segment = None if segment_ids is None or segments is None else table_rows(segments, segment_ids)
-    total = _total(table_rows(words, input_ids), placed, segment)
-    lengths = b.full((batch,), 0, I32) if mask is None else b.reduce("add", b.cast(b.equal(mask, 1), I32), 1)
-    y = normalization.layer_norm(total, -1, gamma, beta, epsilon)
-    return b.cast(y, words.dtype), lengths, b.cast(total, words.dtype)
-
-
 @operator("FusedMatMul", domain=MICROSOFT)
 def fused_matmul(
     left: Value,
@@ -183,47 +155,9 @@ def fused_conv(
 
 
 @operator("FusedGemm", domain=MICROSOFT)
-def fused_gemm(x: Value, y: Value, bias: Value | None = None, *, activation: str = "Identity", **attributes: Any) -> Value:
+def fused_gemm(
+    x: Value, y: Value, bias: Value | None = None, *, activation: str = "Identity", **attributes: Any
+) -> Value:
     names = [name.removeprefix("activation_") for name in attributes if name.startswith("activation_")]
     own = {name: attributes.pop(f"activation_{name}") for name in names}
     return _activated(with_attributes(gemm, attributes)(x, y, bias), activation, own)
-
-
-@operator("GatherBlockQuantized", domain=MICROSOFT)
-def gather_block_quantized(
-    data: Value,
-    indices: Value,
-    scales: Value,
-    zero_points: Value | None = None,
-    *,
-    gather_axis: int = 0,
-    quantize_axis: int = 1,
-    block_size: int = 128,
-    bits: int = 4,
-) -> Value:
-    """Only the rows that are taken are unpacked and scaled. An index that is out of range gives zeros."""
-    require_ranks((data.rank,), scales)
-    axis, blocked = b.normal_axis(gather_axis, data.rank), b.normal_axis(quantize_axis, data.rank)
-    packed = data.dtype is U8
-    if block_size < 0 or (packed and (bits not in (2, 4, 8) or (bits < 8 and axis == data.rank - 1))):
-        raise b.reject(f"gathers axis {axis} of {data.type}, with {bits} bits in blocks of {block_size}")
-    extent, index = data.shape[axis], b.flatten(b.cast(indices, I64))
-    index = b.where(index < 0, index + extent, index)
-
-    def taken(table: Value, rows: Value) -> Value:
-        table = b.take(table, rows, axis, checked=False)
-        return unpack_bits(table, bits) if table.dtype is U8 else table
-
-    steps = taken(data, index)
-    block = block_size or int(dims.maximum(extent if axis == blocked else steps.shape[blocked], 1))
-
-    def parameter(table: Value) -> Value:
-        if axis == blocked:
-            return taken(table, index // block)
-        blocks = b.narrow(taken(table, index), blocked, 0, scales.shape[blocked])
-        return quantized.spread(blocks, steps, blocked, block)
-
-    middle = b.constant(1 << (bits - 1), U8) if packed else None
-    y = quantized.dequantize(steps, parameter(scales), middle if zero_points is None else parameter(zero_points))
-    inside = b.reshape((index >= 0) & (index < extent), (index.size, *[1] * (y.rank - axis - 1)))
-    return b.reshape(b.where(inside, y, 0.0), y.shape[:axis] + indices.shape + y.shape[axis + 1 :])
