@@ -178,7 +178,7 @@ def attend(
 
 
 def _capped(scores: Value, softcap: float) -> Value:
-    return b.tanh(scores * (1 / softcap)) * softcap if softcap else scores
+    return b.tanh(scores * (1 / softcap)) * softcap if softcap > 0 else scores
 
 
 def _four_axes(x: Value, batch: dims.Shape, tail: dims.Shape) -> Value:

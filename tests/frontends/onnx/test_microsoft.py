@@ -156,6 +156,7 @@ CASES = [
     grouped(1, 5, [6, 6], *TABLES, do_rotary=1, scale=0.1),
     grouped(1, 5, [6, 3], *TABLES, do_rotary=1),
     grouped(1, 9, [4, 6], softcap=2.0),
+    grouped(1, 9, [4, 6], softcap=-1.0),
     grouped(3, 4, [7], local_window_size=3),
     grouped(3, 4, [7], *TABLES, np.array([[9, 1, 4]]), f(1, 4, 3, 7), do_rotary=1),
     grouped(2, 4, [6], smooth_softmax=1),
@@ -205,6 +206,10 @@ MALFORMED = {
     "has 2 scales or zero points where it needs 5": quantised(u8(5, 16), [4], f(5, 2), u8(2, 1)),
     "has 2 scales or zero points where it needs 3": quantised(
         nibbles(ml_dtypes.int4, 40, 4), [39], f(2, 4), quantize_axis=0
+    ),
+    "needs q_norm_weight and k_norm_weight together": grouped(2, 4, [6], *[None] * 7, f(16)),
+    "keys that are a cache already": case(
+        "MultiHeadAttention", f(2, 1, 8), *f(2, 2, 2, 5, 4), None, None, None, *f(2, 2, 2, 3, 4), num_heads=2
     ),
 }
 

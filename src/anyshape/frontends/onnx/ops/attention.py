@@ -80,7 +80,7 @@ def attention(
 
     if softmax_precision is not None and dtype_of(softmax_precision) is F64:
         q = b.cast(q, F64)
-    factor, softcap = composite.default_scale(q) if scale is None else scale, max(softcap, 0.0)
+    factor = composite.default_scale(q) if scale is None else scale
     y = b.cast(composite.attend(q, k, v, factor, softcap, masking, "masked"), dtype)
     results = (merge_heads(y) if merged else y, k, v)
     if not site.wants(3):

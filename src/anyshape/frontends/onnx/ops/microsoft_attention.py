@@ -234,6 +234,8 @@ def multi_head_attention(
         if bias is not None:
             k, v = k + b.narrow(bias, 0, width, width), v + b.narrow(bias, 0, 2 * width, v.shape[2])
         k, v = split_heads(k, num_heads), split_heads(v, num_heads)
+    elif past_key is not None:
+        raise b.reject("has a past_key beside keys that are a cache already")
     if (past_key is None) != (past_value is None):
         raise b.reject("needs past_key and past_value together")
     earlier = dims.ZERO

@@ -198,6 +198,8 @@ def group_query_attention(
         fits = b.read_scalar(b.reduce("min", (real >= 0) & (real <= queries)))
         b.require(fits, "needs query_seqlens from 0 to ", queries, kind="value")
 
+    if (q_norm_weight is None) != (k_norm_weight is None):
+        raise b.reject("needs q_norm_weight and k_norm_weight together")
     if q_norm_weight is not None and k_norm_weight is not None:
         q = rms_norm(q, -1, q_norm_weight, q_norm_epsilon or qk_norm_epsilon)
         k = rms_norm(k, -1, k_norm_weight, k_norm_epsilon or qk_norm_epsilon)
