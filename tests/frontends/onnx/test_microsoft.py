@@ -137,6 +137,7 @@ CASES = [
     quantised(nibbles(ml_dtypes.int4, 5, 20), [1, 0], f(5, 2)),
     quantised(nibbles(ml_dtypes.uint4, 20, 4), [17, 0], f(2, 4), nibbles(ml_dtypes.uint4, 2, 4), quantize_axis=0),
     quantised(nibbles(ml_dtypes.int4, 20, 4), [[3]], f(2, 4), quantize_axis=0, gather_axis=1),
+    case("MatMulNBits", f(2, 32), u8(0, 2, 8), f(0), None, None, f(3), K=32, N=3, block_size=16, constants=(1, 2)),
     case("RotaryEmbedding", f(2, 3, 32), np.array([[0, 5, 11], [2, 2, 1]]), *TABLES),
     case("RotaryEmbedding", f(2, 2, 3, 16), np.array([4]), *TABLES, interleaved=1),
     case("RotaryEmbedding", f(1, 3, 40), np.array([[1, 2, 3]]), *TABLES, num_heads=2, rotary_embedding_dim=16),

@@ -51,6 +51,10 @@ def matmul_n_bits(
     if bits not in (2, 4, 8) or block_size < 1 or block_size * bits % 8 or weights.dtype is not U8 or x.rank == 0:
         raise b.reject(f"multiplies {x.type} by {weights.type}, as {bits} bits in blocks of {block_size}")
     b.require(dims.eq(x.shape[-1], K), "multiplies rows of ", x.shape[-1], f" by columns of {K}")
+    if weights.size == 0:
+        # This is how a model leaves out an optional projection, such as a LoRA adapter's.
+        y = b.full((*x.shape[:-1], N), 0, x.dtype)
+        return y if bias is None else y + bias
     blocks = -(-K // block_size)
     weights, scales = b.reshape(weights, (N, blocks, block_size * bits // 8)), b.reshape(scales, (N, blocks))
     if zero_points is not None and zero_points.dtype is U8:
