@@ -239,6 +239,13 @@ def test_a_dictionary_of_features():
     check(to_onnx(fitted, initial_types=[("x", kind)]), {"x": {"é": 2.0, "k3": 1.0, "new": 4.0}}, {"x": {"a": 1.0}})
 
 
+def test_hashed_features():
+    x = np.array([["Oslo", "basic"], ["東京", ""], ["São Paulo", "plus"]], object)
+    fitted = feature_extraction.FeatureHasher(8, input_type="string", dtype=np.float32).fit(x)
+    inputs, outputs = [("x", data_types.StringTensorType([None, 2]))], [("y", data_types.FloatTensorType([None, 8]))]
+    check_rows(to_onnx(fitted, initial_types=inputs, final_types=outputs), x)
+
+
 def test_a_label_encoder():
     fitted = preprocessing.LabelEncoder().fit(["b", "ä", "c"])
     model = to_onnx(fitted, initial_types=[("x", data_types.StringTensorType([None]))])

@@ -140,6 +140,17 @@ def test_weights_belong_to_the_grams_of_the_pool():
     agrees(proto, [words(*"aaba"), words("b")], compiled=False)
 
 
+def test_hashing():
+    text = """(string[N,1] x, int32[M] i, double[M] d) => (uint32[?,?] a, int32[?,?] c, uint32[?] e, uint32[?] f) {
+        a = com.microsoft.MurmurHash3<positive=1>(x)
+        c = com.microsoft.MurmurHash3<positive=0, seed=4000000000>(x)
+        e = com.microsoft.MurmurHash3<positive=1, seed=7>(i)
+        f = com.microsoft.MurmurHash3<positive=1>(d)
+    }"""
+    numbers = np.int32([0, -1, 2**31 - 1]), np.array([0.0, -1.5, 1e300])
+    agrees(text, [(x[:, None], *numbers) for x in (TEXTS, TEXTS[:1], NONE, made_up("aé🙂", 50, 9))])
+
+
 def doubles(count):
     return np.random.default_rng(0).integers(0, 2**64, count, np.uint64).view(np.float64)
 

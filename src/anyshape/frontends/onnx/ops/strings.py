@@ -8,9 +8,10 @@ from anyshape import builder as b
 from anyshape import dims
 from anyshape.composites import strings
 from anyshape.composites.lookup import find
-from anyshape.composites.strings import Strings, regex, splitting
+from anyshape.composites.strings import Strings, hashing, regex, splitting
 from anyshape.composites.strings.characters import simple_case, translated
 from anyshape.composites.strings.runs import at, longest
+from anyshape.dtypes import I32
 from anyshape.frontends.onnx.registry import MICROSOFT, operator
 from anyshape.ir import Value
 
@@ -96,3 +97,9 @@ def tokenizer(
         rows = strings.where(b.equal(column, 0), opening, strings.where(column > counts[:, None], closing, rows))
         counts += 2
     return strings.where(column < counts[:, None], rows, strings.constant(pad_value)).reshaped([*x.shape, width])
+
+
+@operator("MurmurHash3", domain=MICROSOFT)
+def murmur_hash(x: Value | Strings, *, positive: int = 1, seed: int = 0) -> Value:
+    hashes = hashing.murmur3(x, seed)
+    return hashes if positive == 1 else b.bitcast(hashes, I32)
