@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from anyshape.composites.lookup import find
-from anyshape.errors import InvalidModel, Unsupported
+from anyshape.errors import InvalidInput, InvalidModel, Unsupported
 from anyshape.frontends.onnx import load, registry
+from tests.cases.replay import interpreted
 from tests.frontends.onnx.containers import agrees, model, words
 from tests.frontends.onnx.models import floats, ints
 
@@ -34,6 +35,18 @@ def test_strings_move_as_numbers_do():
         r = ConcatFromSequence<axis=1>(q)
     }"""
     agrees(text, [(x, x[::-1]) for x in [*TABLES, words(shape=(0, 2))]])
+
+
+def test_one_hot_strings():
+    text = "(int64[N] i, string[2] v) => (string[?,?] y) <int64 depth = {3}> { y = OneHot(i, depth, v) }"
+    agrees(text, [(ints(0, -1, 5), words("", "é"))], compiled=False)
+
+
+def test_texts_are_joined_only_as_far_as_a_span_reaches():
+    run = interpreted(load(model("(string[N] x, string[M] y) => (string[?] z) { z = Concat<axis=0>(x, y) }")))
+    text = np.broadcast_to(np.uint8(0), 2**30)
+    with pytest.raises(InvalidInput, match="more than a span can reach"):
+        run(ints(0), text, ints(0), text)
 
 
 def test_strings_cross_branches_and_loops():

@@ -106,6 +106,8 @@ def compact(x: Strings) -> Strings:
 def joined_texts(texts: Sequence[Value]) -> tuple[Value, list[Value]]:
     """One text that holds all of these, and what to add to a span of each."""
     distinct = list(dict.fromkeys(texts))
+    total = sum((text.size for text in distinct), dims.ZERO)
+    b.require(total <= dims.MAX_EXTENT, "joins strings of ", total, " bytes, more than a span can reach", kind="limit")
     offsets = {text: sum((earlier.size for earlier in distinct[:i]), dims.ZERO) for i, text in enumerate(distinct)}
     return b.concat(distinct, 0), [b.from_dims(offsets[text] * (1 << SPAN_SHIFT)) for text in texts]
 

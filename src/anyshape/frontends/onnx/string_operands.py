@@ -24,6 +24,7 @@ _MOVED_INPUTS: dict[str, tuple[int, ...] | None] = {
     **dict.fromkeys(("SequenceInsert", "TensorScatter"), (0, 1)),
     **dict.fromkeys(("Concat", "SequenceConstruct"), _EVERY),
     "Where": (1, 2),
+    "OneHot": (2,),
 }
 """The inputs whose elements each operator's results are made of."""
 
