@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import operator
 from collections.abc import Callable
 
 from anyshape import builder as b
@@ -34,9 +33,7 @@ def _over_i(z: Complex) -> Complex:
     return Complex(z.imag, -z.real)
 
 
-def multiply(x: Complex, y: Complex, product: Callable[[Value, Value], Value] = operator.mul) -> Complex:
-    """`product` is any function that is linear in each operand."""
-    return Complex(product(x.real, y.real) - product(x.imag, y.imag), product(x.real, y.imag) + product(x.imag, y.real))
+multiply = Complex.times
 
 
 def absolute(z: Complex) -> Value:

@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -27,9 +29,10 @@ class Complex(NamedTuple):
     real: Value
     imag: Value
 
-    def times(self, other: Complex) -> Complex:
-        (p, q), (r, s) = self, other
-        return Complex(p * r - q * s, p * s + q * r)
+    def times(self, other: Complex, product: Callable[[Value, Value], Value] = operator.mul) -> Complex:
+        """`product` is any function that is linear in each operand."""
+        (p, q), (r, s) = (self.real, self.imag), (other.real, other.imag)
+        return Complex(product(p, r) - product(q, s), product(p, s) + product(q, r))
 
     def conjugate(self) -> Complex:
         return Complex(self.real, -self.imag)
