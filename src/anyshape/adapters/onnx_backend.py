@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import helper
+from onnx import defs, helper
 from onnx.backend import base
 
 from anyshape import compiler
@@ -82,7 +82,8 @@ class Backend(base.Backend):
             [helper.make_value_info(name, _type_of(x)) for name, x in arrays.items()],
             [helper.make_empty_tensor_value_info(name) for name in node.output if name],
         )
-        opsets = {node.domain: 1, "": kwargs.pop("opset_version", NEWEST_OPSET)}
+        newest = defs.get_schema(node.op_type, node.domain).since_version if defs.has(node.op_type, node.domain) else 1
+        opsets = {node.domain: newest, "": kwargs.pop("opset_version", NEWEST_OPSET)}
         model = helper.make_model(graph, opset_imports=[helper.make_opsetid(*item) for item in opsets.items()])
         return cls.prepare(model, device, **kwargs).run(arrays)
 

@@ -1,8 +1,10 @@
 """anyshape.ort, side by side with ONNX Runtime."""
 
 import inspect
+import queue
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import onnx
@@ -147,6 +149,25 @@ def test_a_session_compiles_again_after_its_file_is_gone(tmp_path):
     assert session.run(["y"], FEED | {"bias": np.float32([1, 2])})[0].tolist() == [[3, 4]] * 3
 
 
+def test_an_asynchronous_run_keeps_its_feed_and_always_calls_back():
+    session = ort.InferenceSession(parse(SCALED).SerializeToString())
+    answers, changed = queue.Queue(), threading.Event()
+
+    class Held:
+        """Run options that hold a run back until the feed has changed."""
+
+        terminate = property(lambda _: not changed.wait(60))
+
+    feed = dict(FEED)
+    session.run_async(["z"], feed, lambda *answer: answers.put(answer), "first", Held())
+    feed["other"] = OTHER + 1
+    changed.set()
+    (z,), user_data, error = answers.get(timeout=60)
+    assert (z.tolist(), user_data, error) == ([0, -1, -2], "first", "")
+    session.run_async([["z"]], FEED, lambda *answer: answers.put(answer), "second")
+    assert "unhashable" in answers.get(timeout=60)[2]
+
+
 def test_options_and_bindings():
     options = ort.SessionOptions()
     options.intra_op_num_threads = 1
@@ -160,6 +181,8 @@ def test_options_and_bindings():
     binding.bind_input("other", "cpu", 0, np.float32, [3], OTHER.ctypes.data)
     binding.bind_ortvalue_input("gain", ort.OrtValue.ortvalue_from_numpy(GAIN))
     binding.bind_output("y")
+    with pytest.raises(ValueError, match="element_type"):
+        binding.bind_output("z", buffer_ptr=z.ctypes.data)
     binding.bind_output("z", "cpu", 0, np.float32, [3], z.ctypes.data)
     session.run_with_iobinding(binding)
     assert binding.copy_outputs_to_cpu()[0].tolist() == [[12, 22]] * 3

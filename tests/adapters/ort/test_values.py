@@ -37,6 +37,8 @@ def test_containers_are_described_and_passed_as_onnx_runtime_does():
     ]
     for change in changes:
         assert_equal(ours.run(None, feed | change), theirs.run(None, feed | change))
+    for change in ({}, {"o": floats(2)}):
+        assert ours.run(["twice"], feed | change | {"w": words(b"a", b"", shape=(2, 1))})[0].tolist() == [["aa"], [""]]
     values = ours.run_with_ort_values(None, feed)
     assert [x.data_type() for x in values] == [x.type for x in theirs.get_outputs()]
     assert [x.is_tensor_sequence() for x in values] == [False, True, False, False, False]
@@ -49,9 +51,19 @@ def test_dlpack_shares_memory_both_ways(dtype):
     for source in (value, value.__dlpack__()):
         view = ort.OrtValue.from_dlpack(source)
         assert (view.numpy().dtype, view.shape(), view.data_ptr()) == (dtype, [2, 3], array.ctypes.data)
-    assert onnxruntime.OrtValue.from_dlpack(value).element_type() == value.element_type()
+    theirs = onnxruntime.OrtValue.from_dlpack(value)
+    assert (theirs.element_type(), theirs.data_type()) == (value.element_type(), value.data_type())
     view.update_inplace(np.zeros((2, 3), dtype))
     assert not array.any()
+
+
+@pytest.mark.parametrize("engine", [ort, onnxruntime])
+def test_an_update_needs_as_many_elements_in_any_shape(engine):
+    value = engine.OrtValue.ortvalue_from_numpy(np.zeros((2, 2), np.float32))
+    value.update_inplace(np.float32([1, 2, 3, 4]))
+    with pytest.raises(Exception, match=r"size|elements"):
+        value.update_inplace(np.float32([5, 6]))
+    assert value.numpy().tolist() == [[1, 2], [3, 4]]
 
 
 def test_a_capsule_outlives_its_value_and_is_used_once():

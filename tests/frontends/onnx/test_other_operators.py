@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from onnx import helper
 from onnx.reference import ReferenceEvaluator
 
 import anyshape
@@ -180,6 +181,11 @@ def test_backend_interface():
     assert_same(backend.run_node(proto.graph.node[0], [x]), [-x])
     with pytest.raises(Unsupported, match="CUDA"):
         backend.prepare(proto, "CUDA")
+
+
+def test_the_backend_runs_a_node_at_the_newest_opset_of_its_own_domain():
+    node = helper.make_node("LabelEncoder", ["x"], ["y"], domain="ai.onnx.ml", keys_int64s=[4], values_int64s=[7])
+    assert_same(backend.run_node(node, [ints(4, 5)]), [ints(7, -1)])
 
 
 def test_the_operator_page_is_current():

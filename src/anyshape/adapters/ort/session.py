@@ -109,8 +109,8 @@ class InferenceSession:
     def _converted(self, feed: Mapping[str, Any]) -> dict[str, Any]:
         """ONNX Runtime's leniencies.
 
-        None is an input that is not fed, a list's floats are truncated for an integer input, and any object in a
-        tensor of strings, such as the NaN of a missing category, is its `str`.
+        None is an input that is not fed, a list's floats are truncated for an integer input, and any object but bytes
+        in a tensor of strings, such as the NaN of a missing category, is its `str`.
         """
         values = {name: x.numpy() if isinstance(x, OrtValue) else x for name, x in feed.items() if x is not None}
         for x in self._inputs + self._overridable:
@@ -119,7 +119,8 @@ class InferenceSession:
                 with contextlib.suppress(OverflowError, TypeError, ValueError):  # The model explains these.
                     values[x.name] = np.array(given, x.type.removeprefix("tensor(").removesuffix(")"))
             elif x.type == "tensor(string)" and isinstance(given, np.ndarray) and given.dtype == object:
-                values[x.name] = np.array(list(map(str, given.flat)), object).reshape(given.shape)
+                texts = [item if isinstance(item, bytes) else str(item) for item in given.flat]
+                values[x.name] = np.array(texts, object).reshape(given.shape)
             elif x.type.startswith("optional("):
                 values[x.name] = given
         return values
@@ -179,10 +180,13 @@ class InferenceSession:
         user_data: Any,
         run_options: RunOptions | None = None,
     ) -> None:
+        # The caller may fill the same dict for its next call as soon as this one returns.
+        names, feed = list(output_names or ()), dict(input_feed)
+
         def work() -> None:
             try:
-                results, message = self.run(output_names, input_feed, run_options), ""
-            except AnyshapeError as error:
+                results, message = self.run(names, feed, run_options), ""
+            except Exception as error:  # The caller is waiting for the callback, whatever went wrong.
                 results, message = [], str(error)
             callback(results, user_data, message)
 

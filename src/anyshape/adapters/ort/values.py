@@ -49,7 +49,8 @@ def _spelt(value: Any) -> str:
         return f"map({_PYTHON_NAMES[type(key)]},tensor({_PYTHON_NAMES[type(held)]}))"
     if value is None:
         return "optional(tensor(undefined))"
-    return f"tensor({'string' if value.dtype.kind in 'OSUT' else _ONNX_NAMES.get(value.dtype.name, value.dtype.name)})"
+    name = "string" if value.dtype.kind in "OSUT" else value.dtype.name.replace("_", "")
+    return f"tensor({_ONNX_NAMES.get(name, name)})"
 
 
 class OrtValue:
@@ -136,7 +137,11 @@ class OrtValue:
         return self._array is not None
 
     def update_inplace(self, data: NDArray[Any] | OrtValue) -> None:
-        self._array[...] = data
+        """The shapes may differ, so long as the sizes agree."""
+        array = np.asarray(data)
+        if array.size != self._array.size:
+            raise InvalidInput(f"a value of {self._array.size} elements cannot be updated with {array.size}")
+        self._array[...] = array.reshape(self._array.shape)
 
 
 class IOBinding:
@@ -163,11 +168,16 @@ class IOBinding:
         device_type: str = "cpu",
         device_id: int = 0,
         element_type: Any = None,
-        shape: Sequence[int] = (),
+        shape: Sequence[int] | None = None,
         buffer_ptr: int | None = None,
     ) -> None:
         _on_cpu(device_type)
-        self._destinations[name] = None if buffer_ptr is None else _array_at(buffer_ptr, element_type, shape)
+        if buffer_ptr is None:
+            self._destinations[name] = None
+        elif element_type is None or shape is None:
+            raise ValueError(f"the buffer for output '{name}' needs an element_type and a shape")
+        else:
+            self._destinations[name] = _array_at(buffer_ptr, element_type, shape)
 
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
         self._destinations[name] = ortvalue.numpy()
