@@ -1,5 +1,6 @@
-"""Writes docs/operators.md from the registry and ONNX's schemas: `python -m tests.operator_table`."""
+"""Writes docs/reference/operators.md from the registry and ONNX's schemas: `make operators`."""
 
+import textwrap
 import tomllib
 from pathlib import Path
 
@@ -8,7 +9,7 @@ from onnx import defs
 from anyshape.frontends.onnx import functions, registry
 
 ROOT = Path(__file__).parents[1]
-PAGE = ROOT / "docs" / "operators.md"
+PAGE = ROOT / "docs" / "reference" / "operators.md"
 KINDS = {
     "unsupported": "raises `Unsupported`",
     "random": "runs; shape and dtype match",
@@ -20,70 +21,40 @@ TEXT = """\
 
 <!-- Written by `make operators`. Edit tests/operator_table.py, not this page. -->
 
-anyshape reads opsets up to {newest}. An operator is translated either by a function in
-`src/anyshape/frontends/onnx/ops/`, or by the function body in its schema. A model that needs any other operator is
-refused with one `Unsupported` error that lists them all.
+A model that needs any other operator is refused with one `Unsupported` error that lists them all.
+Opsets go up to {newest}. A number is the first opset that is read, where the operator is older than that.
+
+{supported}
+
+**Not supported:** {missing}.
 
 ## Conformance
 
-ONNX's node tests run through compiled code in two modes: as shipped, and *dynamic*, with every extent of every input
-and output erased. Results are compared by ONNX's own runner, at each test's own tolerance.
-
-```sh
-make conformance                      # every test
-make conformance ONLY=--sample        # the fixed sample that CI runs
-make conformance ONLY='resize --mode dynamic'
-make conformance ONLY=--failed        # what failed last time
-make conformance ONLY=--engine=interpreter  # the front end alone
-```
-
-With onnx 1.24, 2,206 of 2,228 (99.0%) pass in each mode.
-Every test must pass, except those in `suites/conformance/unsupported.toml`, which never count as passed:
+`make conformance` runs ONNX's node tests through compiled code, at their own tolerances: as shipped, and with
+every extent erased. With onnx 1.24, 2,206 of 2,228 (99.0%) pass in each mode. These are the rest:
 
 | Tests | What happens | Why |
 |---:|---|---|
 {exceptions}
-
-## The backend interface
-
-`anyshape.backend` implements `onnx.backend.base.Backend`. `prepare` takes the options of `anyshape.compile`.
-
-```python
-import anyshape.backend
-
-outputs = anyshape.backend.prepare(model_proto).run([x])
-tests = onnx.backend.test.BackendTest(anyshape.backend)
-```
-
-## Supported
-
-"Opsets" gives the first opset of each translation, which holds until the next.
-
-| Operator | Opsets | Translated by |
-|---|---|---|
-{supported}
-
-## Not supported
-
-{missing}.
 """
 
 
-def _label(domain, name):
-    return f"{domain}.{name}" if domain else name
+def _first_opsets():
+    """For each operator: the first opset that has it, and the first that a function or its schema's body reads."""
+    defined, read = {}, {key: min(versions) for key, versions in registry.registered().items()}
+    for schema in defs.get_all_schemas_with_history():
+        key, since = (schema.domain, schema.name), schema.since_version
+        defined[key] = min(since, defined.get(key, since))
+        if functions.has_body(schema):
+            read[key] = min(since, read.get(key, since))
+    return defined, read
 
 
 def render():
-    rows, missing = {}, set()
-    for schema in defs.get_all_schemas_with_history():
-        key = schema.domain, schema.name
-        if functions.has_body(schema) and not registry.find(*key, schema.since_version):
-            rows.setdefault(key, {})[schema.since_version] = "schema body"
-        missing.add(key)
-    for key, versions in registry.registered().items():
-        for since, operator in versions.items():
-            module = getattr(operator.function, "func", operator.function).__module__
-            rows.setdefault(key, {})[since] = f"`{module.rpartition('.')[2]}.py`"
+    (defined, read), domains = _first_opsets(), {}
+    for (domain, name), since in sorted(read.items()):
+        is_late = since > defined.get((domain, name), since)
+        domains.setdefault(domain or "ai.onnx", []).append(f"{name}\N{NO-BREAK SPACE}({since})" if is_late else name)
     listed = tomllib.loads((ROOT / "suites" / "conformance" / "unsupported.toml").read_text())
     return TEXT.format(
         newest=registry.NEWEST_OPSET,
@@ -92,11 +63,10 @@ def render():
             for kind in listed
             for group in listed[kind]
         ),
-        supported="\n".join(
-            f"| {_label(*key)} | {', '.join(map(str, sorted(row)))} | {', '.join(sorted(set(row.values())))} |"
-            for key, row in sorted(rows.items())
+        supported="\n\n".join(
+            textwrap.fill(f"**{domain}:** {', '.join(names)}.", 120) for domain, names in domains.items()
         ),
-        missing=",\n".join(_label(*key) for key in sorted(missing - rows.keys())),
+        missing=", ".join(".".join(filter(None, key)) for key in sorted(defined.keys() - read.keys())),
     )
 
 

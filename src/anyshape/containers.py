@@ -46,7 +46,7 @@ STRING = Container("string")
 
 
 def part_names(name: str, held: DType | Container) -> list[str]:
-    """The names of the tensors that a value is made of, in their order. `docs/containers.md` says what each holds."""
+    """The names of the tensors that a value is made of, in their order. docs/reference/api.md says what each holds."""
     if isinstance(held, DType) or held.kind == "complex":
         return [name]
     if held.kind == "string":

@@ -1,4 +1,4 @@
-"""All that `inspect` says of a model, as the JSON that docs/shapes.md describes."""
+"""All that `inspect` says of a model, as the JSON that docs/reference/cli.md describes."""
 
 from __future__ import annotations
 

@@ -4,7 +4,7 @@ A graph leaves open the order of its sums, and the last bits of its transcendent
 from the interpreter's, the graph is run many times with noise of that size in just those nodes, and the result must lie
 among what those runs give. So a decision must be the same unless it was on a knife's edge already.
 
-An output that is not marked exact may also have been rounded otherwise at any step, as docs/numerics.md says.
+An output that is not marked exact may also have been rounded otherwise at any step, as the manual allows.
 """
 
 import numpy as np

@@ -17,7 +17,7 @@ _DYNAMISMS = ("static", "bounded", "unbounded")
 
 
 def describe(file: ProgramFile) -> dict[str, Any]:
-    """What `anyshape inspect --json` prints. docs/executorch.md lists the keys."""
+    """What `anyshape inspect --json` prints. docs/reference/executorch.md lists the keys."""
     return {
         "format": "executorch",
         "identifier": IDENTIFIER.decode(),
