@@ -36,7 +36,8 @@ def arg_reduce(combine: str, x: Value, axis: int, keepdims: bool = False, last: 
     require(extent >= 1, f"looks for the {combine} of ", extent, " elements")
     hit = equal(x, reduce(combine, x, axis, keepdims=True))
     hit = hit | isnan(x) if x.dtype.is_float else hit
-    positions = where(hit, cast(iota(extent, axis, x.rank), I32), 0 if last else dims.MAX_EXTENT)
+    dtype = I32 if extent.hi <= dims.MAX_EXTENT else I64  # a flattened tensor can be longer than any input's axis
+    positions = where(hit, cast(iota(extent, axis, x.rank), dtype), 0 if last else dtype.limits[1])
     return cast(reduce("max" if last else "min", positions, axis, keepdims), I64)
 
 

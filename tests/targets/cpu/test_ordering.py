@@ -128,3 +128,12 @@ def test_suppression(tmp_path):
         (expected,) = interpret(graph, inputs)
         for model in models:
             np.testing.assert_array_equal(model(*inputs)[0], expected, strict=True)
+
+
+def test_a_maximum_past_32_bits_of_a_flattened_tensor():
+    def position(rows, columns):
+        return b.arg_reduce("max", b.flatten(b.unsqueeze(rows, 1) + columns), 0)
+
+    rows, columns = np.zeros(32_769, np.uint8), np.zeros(65_536, np.uint8)
+    rows[-1] = columns[5] = 1
+    assert compiled(trace(position, "uint8[h]", "uint8[w]"))(rows, columns)[0] == 2**31 + 5
