@@ -216,7 +216,7 @@ AS_INLINE void multiply_tile(int height, int vectors, int rows, const matrix *m,
     as_tile_accumulate(&t, height, vectors, left, m->step, right, AS_PANEL, m->depth);
     if (decay) {
         AS_UNROLLED for (int i = 0; i < height * vectors; i++) {
-            t.sums[i] += *vector_at(result, i / vectors, i % vectors) * decay[i % vectors];
+            t.sums[i] += *vector_at(result, as_min(i / vectors, rows - 1), i % vectors) * decay[i % vectors];
         }
     }
     AS_UNROLLED for (int i = 0; i < height * vectors; i++) {
