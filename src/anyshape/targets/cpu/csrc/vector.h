@@ -81,8 +81,9 @@ typedef _Bool as_lane_flags __attribute__((ext_vector_type(AS_LANES)));
     typedef T lanes __attribute__((ext_vector_type(AS_LANES)));                     \
     v = (v##T)__builtin_masked_load(AS_CONVERT(as_first_lanes(n), as_lane_flags), p, (lanes)v)
 #else
+/* Words of bytes need not be aligned. */
 #define AS_PARTIAL_LOAD(T, v, p, n) \
-    for (int i = 0; i < AS_LANES && i < n; i++) v[i] = p[i]
+    for (int i = 0; i < AS_LANES && i < n; i++) __builtin_memcpy((T *)&v + i, (const char *)(p + i), sizeof(T))
 #endif
 
 #if __has_builtin(__builtin_masked_store) && defined(__AVX512F__)
