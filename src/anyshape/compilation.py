@@ -20,7 +20,7 @@ from anyshape.analysis import slow_paths
 from anyshape.analysis.contract import conflict, signature_of
 from anyshape.builder.inputs import Bounds
 from anyshape.errors import AnyshapeError, InternalError, InvalidModel, OutOfMemory, Unsupported
-from anyshape.formats.artifact import Contents, Method, Pieces, Variant, WeightPool, writing
+from anyshape.formats.artifact import Artifact, Contents, Method, Pieces, Variant, WeightPool, writing
 from anyshape.frontends import transformers
 from anyshape.frontends.methods import Module, naming, read_module
 from anyshape.frontends.sources import companions, is_pretrained, method_readers
@@ -31,6 +31,7 @@ from anyshape.passes.quantization.quantizer import MODES, Quantizer, Savings
 from anyshape.plan import Plan, format_kernels, format_plan, make_plan
 from anyshape.plan.cost_summary import constant_bytes, cost_summary, weights
 from anyshape.plan.state_layout import with_common_orders
+from anyshape.runtime.model import Model
 from anyshape.support import hub, jobs
 from anyshape.support.progress import Progress
 from anyshape.targets.base import ExportedMethod, Target, TargetCode
@@ -290,6 +291,10 @@ class Compilation:
             method = Method(name, code.inputs, code.outputs, signature, self.description(graph, codes), ())
             started.append((method, builds))
         return targets[0], module.main, started
+
+    def model(self, threads: int | None) -> Model:
+        name = f"the model from {self.name}" if self.name else "the model"
+        return Model(Artifact.copied(self.artifact(), name), threads)
 
     def export_c(self, folder: Path, name: str | None, *, library: bool) -> None:
         name = c_name(name, self.name)

@@ -9,7 +9,6 @@ from typing import Any
 
 from anyshape.builder.inputs import Bounds
 from anyshape.compilation import Compilation, Options, Shapes, StrPath
-from anyshape.formats.artifact import Artifact
 from anyshape.runtime.model import Model
 from anyshape.runtime.program import check_threads
 
@@ -57,8 +56,7 @@ def compile(
     options = replace(options, quantize=quantize, example=example, trust_remote_code=trust_remote_code)
     threads = None if threads is None else check_threads(threads)
     with Compilation(source, options) as compilation:
-        name = f"the model from {compilation.name}" if compilation.name else "the model"
-        return Model(Artifact.copied(compilation.artifact(), name), threads)
+        return compilation.model(threads)
 
 
 def export_c(source: Any, folder: StrPath, *, name: str | None = None, library: bool = True, **options: Any) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 from anyshape.errors import InvalidModel
 from anyshape.runtime.model import Model, load
@@ -23,5 +24,13 @@ def found_or_made(keys: Sequence[str], make: Callable[[], Model], threads: int |
             return load(found, threads)
     model = make()
     with contextlib.suppress(cache.CannotStore):
-        cache.MODELS.put(keys[-1], lambda path: path.write_bytes(model._artifact.memory))
+        cache.MODELS.put(keys[-1], lambda path: _store(model, path))
     return model
+
+
+def _store(model: Model, path: Path) -> None:
+    """Loading does not check the weights, so they must reach the disk before the file gets its name."""
+    with path.open("wb") as file:
+        file.write(model._artifact.memory)
+        file.flush()
+        os.fsync(file.fileno())

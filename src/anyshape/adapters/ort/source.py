@@ -10,17 +10,17 @@ import time
 import weakref
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from anyshape.adapters.ort.declarations import read_declarations
 from anyshape.adapters.ort.options import SessionOptions, provided_data
 from anyshape.errors import InvalidModel, Unsupported
-from anyshape.runtime.model import Model, load
+from anyshape.runtime import cached
+from anyshape.runtime.model import Model
 from anyshape.support import cache, external_data, hub
 from anyshape.support.files import open_to_read, write
 from anyshape.targets.cpu import discovery
 
-_T = TypeVar("_T")
 _SETTLED_SECONDS = 3
 """A file that changed more lately than this could change again within one tick of its time stamp."""
 
@@ -29,28 +29,15 @@ def _identity(status: os.stat_result) -> str:
     return str((status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
 
 
-def _cached(key: str, produce: Callable[[Path], object], read: Callable[[Path], _T]) -> _T:
-    """An entry that is damaged, or that another process has just evicted, is made again."""
-    if found := cache.MODELS.find(key):
-        with contextlib.suppress(InvalidModel, OSError, ValueError):
-            return read(found)
-    while True:
-        made = cache.MODELS.put(key, produce)
-        try:
-            return read(made)
-        except (InvalidModel, OSError):
-            if made.exists():
-                raise
-
-
 def _cached_json(key: str, compute: Callable[[], Any]) -> Any:
-    """Keeping it only saves time, so a cache that cannot be written is no obstacle."""
-    try:
-        return _cached(
-            f"{key}.json", lambda path: path.write_text(json.dumps(compute())), lambda p: json.loads(p.read_text())
-        )
-    except cache.CannotStore:
-        return compute()
+    """Keeping it only saves time, so neither a damaged entry nor a cache that cannot be written is an obstacle."""
+    if found := cache.MODELS.find(f"{key}.json"):
+        with contextlib.suppress(OSError, ValueError):
+            return json.loads(found.read_text())
+    computed = compute()
+    with contextlib.suppress(cache.CannotStore):
+        cache.MODELS.put(f"{key}.json", lambda path: path.write_text(json.dumps(computed)))
+    return computed
 
 
 def _content_hash(path: Path) -> str:
@@ -137,25 +124,17 @@ class Source:
 
     def compiled(self, options: dict[str, Any], threads: int | None) -> Model:
         target = os.environ.get("ANYSHAPE_TARGET") or "host"
-        machines = discovery.machines(target)
 
-        def produce(path: Path) -> None:
+        def make() -> Model:
             from anyshape.compilation import Compilation, Options
 
             with Compilation(self._to_compile(), Options(**options, target=target)) as compilation:
-                pieces = compilation.artifact()
-            with path.open("wb") as file:
-                file.writelines(pieces)
-                file.flush()
-                os.fsync(file.fileno())
+                return compilation.model(threads)
 
-        described = [
-            json.dumps(options, sort_keys=True),
-            os.environ.get("ANYSHAPE_CC", ""),
-            *(m.name for m in machines),
-        ]
-        key = cache.digest(cache.release(), self._hash, self._provided_hash, *self._data_hashes, *described)
-        return _cached(f"{key}.anyshape", produce, lambda path: load(path, threads))
+        sources = self._hash, self._provided_hash, *self._data_hashes
+        machines = (machine.name for machine in discovery.machines(target))
+        key = cached.key_of(*sources, json.dumps(options, sort_keys=True), *machines)
+        return cached.found_or_made([key], make, threads)
 
 
 def _companions(path: Path, listing: object) -> list[str]:
