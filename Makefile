@@ -91,8 +91,9 @@ sanitize: export ANYSHAPE_CC := env -u LD_PRELOAD gcc -fsanitize=address,undefin
 sanitize: export ASAN_OPTIONS := detect_leaks=0:allocator_may_return_null=1
 sanitize: SANITIZED = LD_PRELOAD="$(shell gcc -print-file-name=libasan.so) $(shell gcc -print-file-name=libstdc++.so)" $(BIN)/python
 sanitize: $(VENV)/ready
-	$(SANITIZED) -m pytest -q $(wildcard tests/frontends/*/test_cases.py) tests/fuzz
-	$(SANITIZED) -m suites.conformance --sample
+	$(SANITIZED) -m pytest -q -n auto --capture=sys -m 'not footprint' $(filter-out tests/frontends/onnx/%,$(wildcard tests/frontends/*/test_cases.py)) \
+		tests/frontends/onnx tests/fuzz tests/targets/cpu tests/composites tests/passes/quantization tests/plan tests/runtime
+	$(SANITIZED) -m suites.conformance --sample --jobs 2
 	ANYSHAPE_CC= $(BIN)/pytest -q suites/test_pool_races.py
 
 $(VENV)/tosa: $(VENV)/zoo
@@ -248,15 +249,18 @@ test-node: $(VENV)/ready
 bench-web: build/web/ready
 	$(BIN)/python -m benchmarks.web $(ONLY)
 
-.PHONY: test-pipelines bench-pipelines
+.PHONY: test-pipelines test-manual bench-pipelines
 
 $(VENV)/pipelines: $(VENV)/zoo
 	$(INSTALL) sentence-transformers ctranslate2
 	touch $@
 
-# Both need Debian's espeak-ng, and the tests its sox and libsox-fmt-mp3.
+# These need Debian's espeak-ng, and the tests its sox and libsox-fmt-mp3.
 test-pipelines: $(VENV)/pipelines
 	$(BIN)/pytest -q suites/test_pipeline_architectures.py suites/test_pipelines.py
+
+test-manual: $(VENV)/classical
+	$(BIN)/pytest -q suites/test_manual.py
 
 bench-pipelines: $(VENV)/pipelines $(VENV)/llama
 	$(BIN)/python -m benchmarks.pipelines $(ONLY)

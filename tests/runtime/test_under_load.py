@@ -106,6 +106,7 @@ def test_a_model_goes_to_worker_processes(method):
             np.testing.assert_array_equal(result, model("rows")(x)[0])
 
 
+@pytest.mark.footprint
 def test_memory_is_flat_over_100_000_calls(tmp_path):
     script = """
         ids, mask = np.ones((1, 4000), np.int64), np.ones((1, 4000), np.float32)
@@ -123,6 +124,7 @@ def test_memory_is_flat_over_100_000_calls(tmp_path):
     in_fresh_process("lookup", script, tmp_path)
 
 
+@pytest.mark.footprint
 def test_memory_is_flat_over_1000_loads_and_sessions(tmp_path):
     script = """
         def held():
@@ -149,6 +151,7 @@ def test_a_second_import_of_the_package_loads_the_right_code(tmp_path):
     in_fresh_process("rows", script, tmp_path)
 
 
+@pytest.mark.footprint
 def test_steady_calls_cause_no_page_faults_and_workspace_is_released(tmp_path):
     script = """
         x = np.ones((4000, 2000), np.float32)

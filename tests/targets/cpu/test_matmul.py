@@ -72,6 +72,7 @@ def test_infinity_stays_in_its_own_row():
     assert_same(model(x), [np.repeat(x.sum(1, keepdims=True), 19, 1)])
 
 
+@pytest.mark.footprint
 def test_a_tied_table_is_never_stored_wide(tmp_path):
     table = RNG.integers(-4, 5, (4096, 128)).astype(np.float32)
 

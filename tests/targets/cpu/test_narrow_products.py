@@ -65,6 +65,7 @@ def test_strict_keeps_the_activations():
 
 
 @pytest.mark.parametrize("itemsize", [1, 2])
+@pytest.mark.footprint
 def test_a_tied_table_is_stored_once(itemsize, tmp_path):
     table = RNG.integers(-127, 128, (9000, 127)).astype(np.float32)
 

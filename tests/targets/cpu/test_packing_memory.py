@@ -57,6 +57,7 @@ print(1024 * (kilobytes("VmHWM") - before))
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 @pytest.mark.parametrize(("dtype", "quantize"), [(np.float32, ""), (np.float32, "bf16"), (np.int8, "")])
+@pytest.mark.footprint
 def test_the_resident_peak_of_a_whole_model(dtype, quantize, tmp_path):
     def saved(name, matrix, count):
         widen = "f{0} = DequantizeLinear(w{0}, step)" if dtype is np.int8 else "f{0} = Identity(w{0})"
