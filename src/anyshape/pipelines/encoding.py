@@ -20,9 +20,9 @@ _LEAST_TOKENS = 4
 
 class Encoder(Pipeline):
     def _prompt(self, name: str | None) -> str:
-        prompts = self._settings["prompts"]
+        prompts = self._settings.get("prompts", {})
         if name is None:
-            return prompts.get(self._settings["default_prompt"]) or ""
+            return prompts.get(self._settings.get("default_prompt")) or ""
         if name not in prompts:
             known = ", ".join(map(repr, prompts)) or "none"
             raise InvalidInput(f"the model has no prompt {name!r}; the known ones are: {known}")
