@@ -21,7 +21,7 @@ operator("GridSample", domain=MICROSOFT)(grid_sample)
 operator("Trilu", domain=MICROSOFT)(trilu)
 
 
-def _total(x: Value, *addends: Value | None) -> Value:
+def wide_sum(x: Value, *addends: Value | None) -> Value:
     """A sum in the type that carries x's arithmetic, to which the addends broadcast."""
     total = b.cast(x, x.dtype.arithmetic)
     for addend in addends:
@@ -36,12 +36,12 @@ def gelu(x: Value) -> Value:
 
 @operator("BiasGelu", domain=MICROSOFT)
 def bias_gelu(x: Value, bias: Value) -> Value:
-    return b.cast(activations.gelu(_total(x, bias)), x.dtype)
+    return b.cast(activations.gelu(wide_sum(x, bias)), x.dtype)
 
 
 @operator("FastGelu", domain=MICROSOFT)
 def fast_gelu(x: Value, bias: Value | None = None) -> Value:
-    return b.cast(activations.gelu(_total(x, bias), approximate=True), x.dtype)
+    return b.cast(activations.gelu(wide_sum(x, bias), approximate=True), x.dtype)
 
 
 @operator("QuickGelu", domain=MICROSOFT)
@@ -51,7 +51,7 @@ def quick_gelu(x: Value, *, alpha: float = 1.702) -> Value:
 
 @operator("BiasSplitGelu", domain=MICROSOFT)
 def bias_split_gelu(x: Value, bias: Value) -> Value:
-    value, gate = b.split(_total(x, bias), -1, [x.shape[-1] // 2] * 2)
+    value, gate = b.split(wide_sum(x, bias), -1, [x.shape[-1] // 2] * 2)
     return b.cast(value * activations.gelu(gate), x.dtype)
 
 
@@ -64,7 +64,7 @@ def _inverse_root_mean_square(x: Value, axes: normalization.Axes, epsilon: float
 def simplified_layer_normalization(
     x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> tuple[Value, Value]:
-    axes, wide = range(b.normal_axis(axis, x.rank), x.rank), _total(x)
+    axes, wide = range(b.normal_axis(axis, x.rank), x.rank), wide_sum(x)
     y = normalization.rms_norm(wide, axes, scale, epsilon)
     return b.cast(y, scale.dtype), _inverse_root_mean_square(wide, axes, epsilon)
 
@@ -73,7 +73,7 @@ def simplified_layer_normalization(
 def skip_layer_normalization(
     x: Value, skip: Value, gamma: Value, beta: Value | None = None, bias: Value | None = None, *, epsilon: float = 1e-12
 ) -> tuple[Value, ...]:
-    total = _total(x, bias, skip)
+    total = wide_sum(x, bias, skip)
     mean, variance = normalization.moments(total, -1)
     y = normalization.layer_norm(total, -1, gamma, beta, epsilon)
     return b.cast(y, x.dtype), mean, normalization.inverse_deviation(variance, epsilon), b.cast(total, x.dtype)
@@ -83,7 +83,7 @@ def skip_layer_normalization(
 def skip_simplified_layer_normalization(
     x: Value, skip: Value, gamma: Value, bias: Value | None = None, *, epsilon: float = 1e-12
 ) -> tuple[Value, ...]:
-    total = _total(x, bias, skip)
+    total = wide_sum(x, bias, skip)
     y, inverse = normalization.rms_norm(total, -1, gamma, epsilon), _inverse_root_mean_square(total, -1, epsilon)
     return b.cast(y, x.dtype), b.full(inverse.shape, 0.0, inverse.dtype), inverse, b.cast(total, x.dtype)
 
@@ -111,7 +111,7 @@ def fused_matmul(
 def inverse(x: Value) -> Value:
     if x.rank < 2:
         raise b.reject(f"takes {x.type} as a matrix")
-    lu, exchanges = linear_algebra.lu_factor(_total(x))
+    lu, exchanges = linear_algebra.lu_factor(wide_sum(x))
     return b.cast(linear_algebra.lu_solve(lu, exchanges, linear_algebra.identity(lu)), x.dtype)
 
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from anyshape import builder as b
 from anyshape import dims
 from anyshape.composites import quantized
@@ -12,6 +10,7 @@ from anyshape.composites.normalization import layer_norm
 from anyshape.dtypes import I32, I64, U8
 from anyshape.frontends.onnx.operands import require_ranks
 from anyshape.frontends.onnx.ops.attention import table_rows
+from anyshape.frontends.onnx.ops.microsoft import wide_sum
 from anyshape.frontends.onnx.registry import MICROSOFT, operator
 from anyshape.ir import Value
 
@@ -36,11 +35,6 @@ def _embeddings(
     return rows
 
 
-def _sum(rows: Sequence[Value]) -> Value:
-    first, *rest = (b.cast(x, x.dtype.arithmetic) for x in rows)
-    return sum((b.broadcast_to(x, first.shape) for x in rest), first)
-
-
 def _lengths(input_ids: Value, mask: Value | None) -> Value:
     return b.full(input_ids.shape[:1], 0, I32) if mask is None else b.reduce("add", b.cast(b.equal(mask, 1), I32), 1)
 
@@ -60,7 +54,7 @@ def embed_layer_normalization(
     epsilon: float = 1e-12,
     mask_index_type: int = 1,
 ) -> tuple[Value, ...]:
-    total = _sum(_embeddings(input_ids, segment_ids, position_ids, words, positions, segments))
+    total = wide_sum(*_embeddings(input_ids, segment_ids, position_ids, words, positions, segments))
     y = layer_norm(total, -1, gamma, beta, epsilon)
     return b.cast(y, words.dtype), _lengths(input_ids, mask), b.cast(total, words.dtype)
 
@@ -89,7 +83,7 @@ def quantized_embed_layer_normalization(
         return quantized.dequantize(steps, b.reshape(scale, ()), b.reshape(zero_point, ()))
 
     rows = _embeddings(input_ids, segment_ids, None, words, positions, segments)
-    total = _sum([real(steps, which) for which, steps in enumerate(rows)])
+    total = wide_sum(*(real(steps, which) for which, steps in enumerate(rows)))
     return layer_norm(total, -1, real(gamma, 3), real(beta, 4), epsilon), _lengths(input_ids, mask)
 
 
