@@ -18,7 +18,7 @@ _SHIFT = 10
 def digamma(x: Value) -> Value:
     z = b.where(x < 0, 1 - x, x)
     far = z + _SHIFT
-    result = b.log(far) - 0.5 / far - sum(1 / (z + k) for k in range(_SHIFT))
+    result = b.log(far) - 0.5 / far - 1 / z - sum(1 / (z + k) for k in range(1, _SHIFT))
     result -= sum(number / (2 * k) / far ** (2 * k) for k, number in enumerate(_BERNOULLI, 1))
     fraction = x - b.rint(x)
     reflected = b.where(b.equal(fraction, 0), math.nan, result - math.pi / b.apply("tan", fraction * math.pi))
@@ -39,8 +39,8 @@ def hurwitz_zeta(s: Value, q: Value) -> Value:
         return total
 
     # The terms left of zero are a difference of two such sums, mirrored.
-    fraction = q - b.floor(q)
-    left = (from_positive(1 - fraction) - from_positive(1 - q)) * (-1.0) ** s
+    fraction, to_next = q - b.floor(q), b.ceil(q) - q  # Just below 0, the first rounds to 1.
+    left = (from_positive(to_next) - from_positive(1 - q)) * (-1.0) ** s
     result = b.where(q > 0, from_positive(q), b.where(whole, from_positive(fraction) + left, math.nan))
     pole = b.equal(s, 1) | ((q <= 0) & b.equal(fraction, 0))
     return b.where(s < 1, math.nan, b.where(pole, math.inf, result))

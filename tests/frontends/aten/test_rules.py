@@ -23,7 +23,7 @@ def test_bisection_at_every_length(right):
         assert got.tolist() == torch.searchsorted(rows, values, right=right).tolist()
 
 
-WIDE = [-150.5, -30.25, -2.5, -1, -0.3, 0, 1e-9, 0.4, 1, 7.7, 24.9, 25.1, 99, 101, 600]
+WIDE = [-150.5, -30.25, -2.5, -1, -0.3, -1e-20, -0.0, 0, 1e-9, 0.4, 1, 7.7, 24.9, 25.1, 99, 101, 600]
 UNIT = [-1, -0.999999, -0.3, 0, 1e-12, 0.5, 0.51, 0.999999999, 1, 1.5]
 
 
@@ -36,6 +36,13 @@ def test_special_function(name, values):
     x = torch.tensor(values, dtype=torch.float64)
     (got,) = interpret(trace(lambda x: aten.call(name, "", x), "float64[n]"), [x.numpy()])
     np.testing.assert_allclose(got, getattr(torch.ops.aten, name)(x), rtol=1e-9)
+
+
+@pytest.mark.parametrize("order", [1, 2, 5])
+def test_polygamma_beside_its_poles(order):
+    x = torch.tensor([-30.25, -2.5, -1 - 1e-4, -1e-8, -1e-20, 1e-20, 0.4, 99], dtype=torch.float64)
+    (got,) = interpret(trace(lambda x: aten.call("polygamma", "", order, x), "float64[n]"), [x.numpy()])
+    np.testing.assert_allclose(got, torch.polygamma(order, x), rtol=1e-9)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
