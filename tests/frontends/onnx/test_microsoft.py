@@ -146,6 +146,7 @@ CASES = [
     projected(i32([3, 2, 1, 0])),
     projected(i32([[1, 0, 1], [1, 1, 0]]), None, f(1, 2, 3, 3), qkv_hidden_sizes=[6, 6, 12]),
     projected(i32(f(2, 3, 7) > -1), f(2, 2, 2, 4, 4), unidirectional=1, outputs=2),
+    projected(i32([[0], [1]]), mask_filter_value=-3e38),
     multi_head(f(24), i32([2, 3])),
     multi_head(None, i32([[1, 0, 1, 1, 1], [1, 1, 0, 1, 1]]), f(2, 1, 3, 5), f(2, 2, 2, 4), f(2, 2, 2, 4), outputs=3),
     multi_head(None, None, None, f(2, 2, 2, 4), f(2, 2, 2, 4), unidirectional=1, outputs=3),
@@ -230,6 +231,12 @@ def test_malformed_nodes_are_refused(message):
             lambda n, s, t: (f(n, s, 5), f(5, 24), f(24), i32(f(n, s + t) > -1), f(2, n, 2, t, 4)),
             {"x0": ("n", "s", 5), "x3": ("n", "all"), "x4": (2, "n", 2, "t", 4)},
             {"outputs": 2, "mask_filter_value": -9.0},
+        ),
+        (
+            "Attention",
+            lambda n, s, t: (f(n, s, 5), f(5, 24), f(24), i32([np.arange(s if t % 2 else 1) % 2] * n)),
+            {"x0": ("n", "s", 5), "x3": ("n", "columns")},
+            {"mask_filter_value": -3e38},
         ),
         (
             "MultiHeadAttention",

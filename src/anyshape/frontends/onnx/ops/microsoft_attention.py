@@ -79,8 +79,10 @@ def _kept_keys(mask: Value, batch: Dim, queries: Dim, keys: Dim) -> Value:
     require_ranks((1, 2, 3, 4), mask)
     if mask.rank == 4:
         return b.narrow(b.narrow(mask, 2, keys - queries, queries), 3, 0, keys) > 0
-    if mask.rank > 1:
-        return b.unsqueeze(mask, range(1, 5 - mask.rank)) > 0
+    if mask.rank == 3:
+        return mask[:, None] > 0
+    if mask.rank == 2:  # One of a single column counts as no mask.
+        return (mask[:, None, None] > 0) | dims.eq(mask.shape[1], 1)
     bounds, size = b.cast(mask, I64), mask.shape[0]
     has_starts = dims.eq(size, 2 * batch)
     b.require(
