@@ -53,6 +53,13 @@ def test_functions_keep_their_error_bounds(dtype, target):
 
 
 @on_each_width
+def test_erf_at_every_float_where_its_roundings_add_up_most(target):
+    x = np.arange(*np.float32([0.053, 0.056]).view(np.int32), dtype=np.int32).view(np.float32)
+    (got,) = compiled(trace(b.erf, "float32[n]"), target)(x)
+    assert_within(got, prims.FUNCTIONS["erf"].numpy(x.astype(np.float64)), ULPS["float32"]["erf"], "erf")
+
+
+@on_each_width
 @np.errstate(all="ignore")
 def test_pow(target):
     model = compiled(trace(lambda x, y: b.apply("pow", x, y), "float32[n]", "float32[n]"), target)

@@ -135,9 +135,9 @@ AS_INLINE vf32 as_erf_vf32(vf32 x) {
     vf32 low = (a * 3.324357793e-3f + 2.455336042e-2f) * a2 + (a * 8.952350914e-2f + 1.410474032e-1f);
     vf32 high = a2 * 6.791442502e-6f + (a * -2.176800444e-5f + 9.541721374e-5f);
     high = high * a2 + (a * 1.519546349e-4f + 1.431124867e-3f);
-    vf32 p = high * a4 + low, e = p * a, s = p * a + 1.0f;
-    e = e * s + e;
-    e = e * (s * s) + e;
+    vf32 e = (high * a4 + low) * a;
+    e = e * e + (e + e);
+    e = e * e + (e + e);
     e = e * e + (e + e);
     return (vf32)((vi32)(e / (e + 1.0f)) | ((vi32)x & ~0x7fffffff));
 }
