@@ -47,7 +47,7 @@ typedef struct job {
     survey *surveys;    /* [run][block][panel][span] */
 } job;
 
-AS_INLINE i64 whole_lines(i64 floats) { return as_ceildiv(floats, AS_ALIGNMENT / 4) * (AS_ALIGNMENT / 4); }
+AS_INLINE i64 whole_lines(i64 floats) { return as_round_up(floats, AS_ALIGNMENT / 4); }
 
 AS_INLINE vf32 *vector_at(f32 *matrix, i64 row, int vector) { return (vf32 *)(matrix + row * AS_PANEL) + vector; }
 
