@@ -77,8 +77,9 @@ class Toolchain:
         program = shutil.which(self.command[0])
         if program is None:
             raise AnyshapeError(f"ANYSHAPE_CC names the compiler '{self.command[0]}', which is not installed")
-        self.identity = cache.digest(*self._version(Path(program)), *self.flags, *platform.flags, self.triple)
-        """A hash of everything but the sources that decides what comes out."""
+        commands = Path(__file__).read_bytes()
+        self.identity = cache.digest(*self._version(Path(program)), commands, *platform.flags, self.triple)
+        """A hash of everything but the sources that decides what comes out. This file holds the other flags."""
 
     def _version(self, program: Path) -> list[str]:
         return [*self.command, str(program.resolve()), str(program.stat().st_mtime_ns)]
@@ -152,7 +153,7 @@ class Zig(Toolchain):
             versioning = [f"--version-script={script}"] if versions else []
             self._lld("-soname", soname, *versioning, source.with_suffix(".o"), "-o", output)
 
-        return cache.CODE.get(cache.digest(self.triple, soname, str(versions)) + ".so", produce)
+        return cache.CODE.get(cache.digest(self.identity, soname) + ".so", produce)
 
 
 class Wasm(Zig):
@@ -161,7 +162,6 @@ class Wasm(Zig):
     def __init__(self, command: Sequence[str], platform: Platform) -> None:
         super().__init__(command, platform)
         self.flags = [*SEMANTIC_FLAGS, *_OBJECT_FLAGS, *_WASM_FEATURES]
-        self.identity = cache.digest(self.identity, *self.flags, *_WASM_LINKER_FLAGS)
 
     @property
     def triple(self) -> str:
