@@ -234,6 +234,20 @@ def test_refusals(written, text, error, message):
         anyshape.compile(written(text))
 
 
+@pytest.mark.parametrize(
+    ("operation", "result"), [("truncf %x {} : f32 to f16", "f16"), ("addf %x, %x {} : f32", "f32")]
+)
+def test_only_the_usual_rounding_is_taken(written, operation, result):
+    def rounding(mode):
+        body = f"%y = arith.{operation.format(mode)}\n return %y : {result}"
+        return anyshape.compile(written(f"func.func @main(%x: f32) -> {result} {{ {body} }}"))
+
+    assert rounding("to_nearest_even")(1.0009)[0] == rounding("")(1.0009)[0]
+    for mode in ("downward", "upward", "toward_zero", "to_nearest_away"):
+        with pytest.raises(anyshape.Unsupported, match="rounding other than to_nearest_even, at "):
+            rounding(mode)
+
+
 def test_the_public_functions_are_methods_and_share_variables(written):
     text = """
         tosa.variable @total = dense<1.0> : tensor<2xf32>

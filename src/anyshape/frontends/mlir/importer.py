@@ -25,6 +25,7 @@ _FUNCTIONS = ("func.func", "shape.func")
 _USUAL = ("main", "forward")
 # These dialects compute on the numbers that a quantised type stands for, and TOSA on the integers that it stores.
 _READING_SCALES = ("stablehlo.", "chlo.")
+_TO_NEAREST_EVEN = 0
 _TERMINATORS = {
     *("func.return", "shape.return", "shape.yield", "shape.assuming_yield", "tosa.yield", "tensor.yield"),
     *("scf.yield", "scf.condition", "cf.br", "cf.cond_br", "stablehlo.return", "linalg.yield"),
@@ -111,6 +112,8 @@ class Importer:
                     missing.setdefault(f"{op.name} on complex numbers", op.place)
                 elif op.is_quantized and op.name.startswith(_READING_SCALES):
                     missing.setdefault(f"{op.name} on quantised tensors", op.place)
+                elif op.attributes.get("roundingmode", _TO_NEAREST_EVEN) != _TO_NEAREST_EVEN:
+                    missing.setdefault(f"{op.name} with a rounding other than to_nearest_even", op.place)
                 elif has_jumps and self.declared and (op.callees or op.name == "tosa.variable_write"):
                     missing.setdefault(f"{op.name} among cf's jumps, in a program with variables", op.place)
         if missing:
