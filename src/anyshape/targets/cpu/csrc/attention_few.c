@@ -314,7 +314,7 @@ int as_attend_few(as_context *context, const as_attention *a, as_epilogue epilog
     i64 open_rows = context->threads * j.bundle * j.rows;
     i64 widened_floats = context->threads * STEP * (a->depth + a->width);
     f64 part_floats = (f64)problems * j.spans * j.part_floats;
-    f64 row_floats = (f64)open_rows * (j.span + sizeof(f32 *) / sizeof(f32));
+    f64 row_floats = (f64)open_rows * (j.span + sizeof(void *) / sizeof(f32));
     j.scores = as_scratch(context, as_scratch_bytes(row_floats + widened_floats + part_floats));
     if (!j.scores) return AS_OUT_OF_MEMORY;
     j.widened = j.scores + open_rows * j.span;

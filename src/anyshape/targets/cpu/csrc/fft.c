@@ -98,12 +98,12 @@ static void store_part(const pass *j, const vf32 *from, part p, i64 matrix, i64 
 
 static void turn(const pass *j, as_complex *y, i64 lane, i64 lanes) {
     for (i64 i = 1; i < j->length; i++) {
-        as_complex factor;
+        f32 real[AS_LANES], imag[AS_LANES];
         AS_UNROLLED for (int l = 0; l < AS_LANES; l++) {
             as_root root = j->roots[i * (lane + as_min(l, lanes - 1))];
-            factor.real[l] = root.real, factor.imag[l] = root.imag;
+            real[l] = root.real, imag[l] = root.imag;
         }
-        y[i] = as_times(y[i], factor);
+        y[i] = as_times(y[i], (as_complex){as_load_f32(real, AS_LANES), as_load_f32(imag, AS_LANES)});
     }
 }
 

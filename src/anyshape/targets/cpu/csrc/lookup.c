@@ -13,6 +13,7 @@ typedef struct {
 AS_INLINE u64 mixed(u64 x) { return (x ^ x >> 32) * 0x9E3779B97F4A7C15; }
 
 static void find_integers(const void *argument, i64 task, int worker) {
+    (void)worker;
     const lookup_job job = *(const lookup_job *)argument;
     for (i64 i = task * ELEMENTS_PER_TASK; i < as_min((task + 1) * ELEMENTS_PER_TASK, job.count); i++) {
         const u64 hash = mixed(job.x[i]);
@@ -41,6 +42,7 @@ AS_INLINE int is_recorded(const lookup_job *job, const u64 *record, i64 start, i
 }
 
 static void find_strings(const void *argument, i64 task, int worker) {
+    (void)worker;
     const lookup_job job = *(const lookup_job *)argument;
     for (i64 i = task * ELEMENTS_PER_TASK; i < as_min((task + 1) * ELEMENTS_PER_TASK, job.count); i++) {
         /* A caller in C gives spans that nothing has checked. */

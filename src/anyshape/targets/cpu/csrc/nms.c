@@ -99,8 +99,8 @@ i64 as_nms(as_context *context, const f32 *boxes, const f32 *scores, const f32 *
            i64 batches, i64 classes, i64 length, i64 limit, i64 *out) {
     limit = as_min(limit, length);
     if (limit <= 0) return 0;
-    nms_job job = {boxes, scores, *overlap, *threshold, batches * classes, classes, length, limit};
-    job.rows_per_task = as_ceildiv(SCORES_PER_TASK, length);
+    nms_job job = {boxes, scores, *overlap, *threshold, batches * classes, classes, length, limit,
+                   .rows_per_task = as_ceildiv(SCORES_PER_TASK, length)};
     job.worker_bytes = box_bytes(limit) + sorting_bytes(length);
     take_items(0, &job.worker_bytes, length);
     const i64 tasks = as_ceildiv(job.rows, job.rows_per_task), workers = tasks > 1 ? context->threads : 1;

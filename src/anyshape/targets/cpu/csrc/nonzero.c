@@ -33,6 +33,7 @@ AS_INLINE i64 end_of(const nonzero_job *job, i64 task) {
 }
 
 static void pack_bits(const void *argument, i64 task, int worker) {
+    (void)worker;
     const nonzero_job job = *(const nonzero_job *)argument;
     i64 count = 0;
     for (i64 w = task * WORDS_PER_TASK, end = end_of(&job, task); w < end; w++) {
@@ -50,6 +51,7 @@ static void pack_bits(const void *argument, i64 task, int worker) {
 }
 
 static void write_positions(const void *argument, i64 task, int worker) {
+    (void)worker;
     const nonzero_job job = *(const nonzero_job *)argument;
     i64 *out = job.out + job.starts[task];
     for (i64 w = task * WORDS_PER_TASK, end = end_of(&job, task); w < end; w++)

@@ -59,6 +59,7 @@ AS_INLINE void insert_each(const key *keys, i64 rows, i64 length, const int coun
 }
 
 static void pick_from_short_rows(const void *argument, i64 task, int worker) {
+    (void)worker;
     const sort_job *job = argument;
     const i64 length = job->rows->length, end = as_min((task + 1) * job->rows_per_task, job->rows->rows);
     key keys[AS_LANES * (SHORT_ROW + 1)] = {0};
@@ -84,6 +85,7 @@ static void sift_part(const void *argument, i64 part, int worker) {
 }
 
 static void sort_bucket(const void *argument, i64 bucket, int worker) {
+    (void)worker;
     const sort_job *job = argument;
     const i64 start = bucket ? job->ends[bucket - 1] : 0, n = job->ends[bucket] - start;
     if (start >= job->count) return;

@@ -14,7 +14,8 @@ typedef struct job {
 
 static void gather_row(const as_product *p, i64 index, f32 *to) {
     as_packed_column column = as_find_column(p, as_max(0, as_min(index, p->columns - 1)));
-    if (p->storage == AS_PANELS_F32) {
+    const as_storage storage = p->storage;
+    if (as_element_size(storage) == 4) {
         const f32 *from = (const f32 *)p->right.data + column.offset;
         for (i64 k = 0; k < p->depth; k++) to[k] = from[k * column.stride];
         return;
@@ -23,7 +24,7 @@ static void gather_row(const as_product *p, i64 index, f32 *to) {
     for (i64 k = 0; k < p->depth; k += AS_LANES) {
         u16 bits[AS_LANES] = {0};
         for (i64 i = 0; i < as_min(AS_LANES, p->depth - k); i++) bits[i] = from[(k + i) * column.stride];
-        as_store_f32(to + k, as_load_weights((const char *)bits, 0, p->storage), p->depth - k);
+        as_store_f32(to + k, as_load_weights((const char *)bits, 0, storage), p->depth - k);
     }
 }
 

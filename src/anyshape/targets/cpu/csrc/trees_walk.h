@@ -192,6 +192,7 @@ static void walk_batch(const as_forest *forest, const word *keys, i64 group, i64
 
 /* All of a few rows go through one share of the trees. Their votes are counted afterwards. */
 static void walk_trees(const void *argument, i64 task, int worker) {
+    (void)worker;
     const forest_job *job = argument;
     const i64 groups = as_ceildiv(job->forest->trees, AS_WALKERS), end = as_min((task + 1) * job->block, groups);
     u32 *reached = (u32 *)(job->scratch + job->reached_at);
