@@ -50,8 +50,8 @@ def test_matches_eager(name):
 
 def launches(source):
     compilation = Compilation(source, Options())
-    program = compilation.program(compilation.optimize(), compilation.machines()[0])
-    return Counter(launch["name"] for launch in program.launches)
+    code = compilation.emit(compilation.optimize(), compilation.targets()[0])
+    return Counter(launch["name"] for launch in code.launches)
 
 
 def test_reaches_the_same_routines_as_onnx(name):
