@@ -92,7 +92,10 @@ def hunt(seed):
 if __name__ == "__main__":
     first, count = map(int, sys.argv[1:])
     workers = int(os.environ.get("JOBS", os.cpu_count()))
-    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), max_tasks_per_child=500) as pool:
-        failed = [print(report, flush=True) for report in pool.map(hunt, range(first, first + count)) if report]
+    seeds, batch, failed = range(first, first + count), 500 * workers, []
+    # Each batch gets new workers. The pool's own max_tasks_per_child hangs once its first ones retire.
+    for start in range(0, count, batch):
+        with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
+            failed += [print(report, flush=True) for report in pool.map(hunt, seeds[start : start + batch]) if report]
     print(f"{count - len(failed)} passed, {len(failed)} failed")
     sys.exit(bool(failed))
