@@ -18,6 +18,7 @@ _SHIFT = 10
 def digamma(x: Value) -> Value:
     z = b.where(x < 0, 1 - x, x)
     far = z + _SHIFT
+    # The first term stands apart, as adding 0 to -0 would flip the sign of the pole.
     result = b.log(far) - 0.5 / far - 1 / z - sum(1 / (z + k) for k in range(1, _SHIFT))
     result -= sum(number / (2 * k) / far ** (2 * k) for k, number in enumerate(_BERNOULLI, 1))
     fraction = x - b.rint(x)
